@@ -1,0 +1,13 @@
+//! rabl replicates a store's objects between datacentres over AMQP.
+//!
+//! A module imports only from those listed before it. `object`, `wire` and `link` do no I/O and
+//! read no clock, so a simulation can run them as they ship.
+
+pub mod object;
+
+pub mod clock;
+pub mod config;
+pub mod finding;
+pub mod retry;
+
+pub mod store;

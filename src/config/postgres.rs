@@ -1,0 +1,15 @@
+//! `[store]` with `kind = "postgres"`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Config, Contradiction};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PostgresConfig {}
+
+impl PostgresConfig {
+    pub(super) fn check(&self, _whole: &Config) -> Result<(), Contradiction> {
+        Ok(())
+    }
+}
