@@ -11,3 +11,5 @@ pub mod finding;
 pub mod retry;
 
 pub mod store;
+
+pub mod api;

@@ -1,0 +1,4 @@
+//! What the daemon serves over HTTP.
+
+pub mod listener;
+pub mod riak;

@@ -1,0 +1,1 @@
+//! Riak's KV API.
