@@ -1,0 +1,454 @@
+%% @doc rabl's foothold in a Riak node: it gets objects out, and puts objects in.
+%%
+%% Out: the post-commit hook appends each object to a spool, which rabld reads.
+%% In: rabld sends requests to a Unix socket. Both live in one directory, with
+%% the secret that opens the socket. `spool.rs' and `client.rs' describe the formats.
+-module(rabl_hook).
+
+-export([start/0, rablicate/1, readiness/0]).
+
+-define(VERSION, 1).
+-define(SPOOL, rabl_spool).
+-define(SEGMENTS, 16).
+-define(SLOW_REPLICA_MS, 5000).
+-define(TIMEOUT_MS, 20000).
+-define(NO_TIMEOUT, 16#7fffffff).
+-define(HOOK, [{<<"fun">>, <<"rablicate">>}, {<<"mod">>, <<"rabl_hook">>}]).
+%% Without the last, Riak gives every sibling the same fresh metadata.
+-define(AS_IS, [asis, disable_hooks, {update_last_modified, false}]).
+
+-type object() :: tuple().
+-type asker() :: {pid(), reference()}.
+-type bucket() :: binary() | {binary(), binary()}.
+-type position() :: {Segment :: non_neg_integer(), Offset :: non_neg_integer()}.
+
+-record(spool, {
+    file :: file:fd(),
+    position :: position(),
+    segment_bytes :: pos_integer(),
+    watchers = [] :: [asker()]
+}).
+
+%% @doc Riak runs this at boot. It cannot fail, since a failure would stop the node.
+-spec start() -> ok.
+start() ->
+    _ = spawn(fun() -> keep(?SPOOL, fun spool/0) end),
+    _ = spawn(fun() -> keep(rabl_socket, fun listen/0) end),
+    ok.
+
+%% @doc The post-commit hook.
+-spec rablicate(object()) -> ok.
+rablicate(Object) ->
+    Body = [<<(os:system_time(microsecond)):64>>, encode(Object)],
+    Header = <<(iolist_size(Body)):32, (erlang:crc32(Body)):32>>,
+    _ = ask_spool({append, [Header, <<(erlang:crc32(Header)):32>> | Body]}),
+    ok.
+
+%% @doc Whether this node spools, whether a rabld serves it, and its `delete_mode'.
+-spec readiness() -> [binary()].
+readiness() ->
+    Served = erlang:monotonic_time(second) < application:get_env(?MODULE, served_until, -1 bsl 62),
+    DeleteMode = application:get_env(riak_kv, delete_mode, 3000),
+    [text(is_pid(whereis(?SPOOL))), text(Served), text(DeleteMode)].
+
+%% Not under Riak's supervisors, which answer a full disk by stopping the node.
+-spec keep(atom(), fun(() -> no_return())) -> no_return().
+keep(Name, Run) ->
+    {_, Monitor} = spawn_monitor(Run),
+    receive
+        {'DOWN', Monitor, _, _, Why} -> logger:error("~s failed: ~p", [Name, Why])
+    end,
+    timer:sleep(1000),
+    keep(Name, Run).
+
+%% Riak's group may enter, so that rabld need not run as Riak itself.
+-spec make_private_dir() -> ok.
+make_private_dir() ->
+    ok = filelib:ensure_dir(segment_path(0)),
+    ok = file:change_mode(path("."), 8#2770),
+    ok = file:change_mode(path("spool"), 8#2770).
+
+%%% The spool
+
+%% Segment numbers jump at every start, which tells rabld that writes may be missing.
+-spec spool() -> no_return().
+spool() ->
+    make_private_dir(),
+    First = lists:max([os:system_time(microsecond) | [N + 2 || N <- segments()]]),
+    Spool = open_segment(First),
+    true = register(?SPOOL, self()),
+    _ = process_flag(message_queue_data, off_heap),
+    spool(Spool).
+
+-spec spool(#spool{}) -> no_return().
+spool(#spool{position = {_, Size}, segment_bytes = Limit} = Spool) when Size >= Limit ->
+    spool(rotate(Spool));
+spool(#spool{position = {Segment, Size} = Position, watchers = Watchers} = Spool) ->
+    receive
+        {From, {append, Record}} ->
+            {Writers, Records} = lists:unzip([{From, Record} | waiting_appends(256)]),
+            ok = file:write(Spool#spool.file, Records),
+            End = {Segment, Size + iolist_size(Records)},
+            tell(Writers ++ Watchers, End),
+            spool(Spool#spool{position = End, watchers = []});
+        {From, {beyond, Position}} ->
+            spool(Spool#spool{watchers = lists:sublist([From | Watchers], 8)});
+        {From, {beyond, _}} ->
+            tell([From], Position),
+            spool(Spool);
+        {From, rotate} ->
+            Rotated = rotate(Spool),
+            tell([From], Rotated#spool.position),
+            spool(Rotated)
+    end.
+
+-spec waiting_appends(non_neg_integer()) -> [{asker(), iodata()}].
+waiting_appends(0) ->
+    [];
+waiting_appends(Room) ->
+    receive
+        {From, {append, Record}} -> [{From, Record} | waiting_appends(Room - 1)]
+    after 0 -> []
+    end.
+
+-spec rotate(#spool{}) -> #spool{}.
+rotate(#spool{file = File, position = {Segment, _}, watchers = Watchers}) ->
+    ok = file:close(File),
+    Spool = open_segment(Segment + 1),
+    tell(Watchers, Spool#spool.position),
+    Spool.
+
+-spec open_segment(non_neg_integer()) -> #spool{}.
+open_segment(Segment) ->
+    Older = segments(),
+    Excess = lists:sublist(Older, max(0, length(Older) + 1 - ?SEGMENTS)),
+    lists:foreach(fun(N) -> file:delete(segment_path(N)) end, Excess),
+    {ok, File} = file:open(segment_path(Segment), [write, exclusive, raw, binary]),
+    ok = file:write(File, <<"rablspl", ?VERSION>>),
+    {ok, MaxBytes} = application:get_env(riak_kv, rabl_spool_bytes),
+    #spool{file = File, position = {Segment, 8}, segment_bytes = max(4096, MaxBytes div ?SEGMENTS)}.
+
+-spec segments() -> [non_neg_integer()].
+segments() ->
+    Names = filelib:wildcard("*.spool", path("spool")),
+    lists:sort([N || Name <- Names, {N, ".spool"} <- [string:to_integer(Name)]]).
+
+-spec segment_path(non_neg_integer()) -> file:filename_all().
+segment_path(Segment) ->
+    path(io_lib:format("spool/~20..0b.spool", [Segment])).
+
+-spec ask_spool(term()) -> position() | timeout.
+ask_spool(Request) ->
+    ask_spool(Request, infinity).
+
+-spec ask_spool(term(), timeout()) -> position() | timeout.
+ask_spool(Request, Timeout) ->
+    Monitor = monitor(process, ?SPOOL),
+    ?SPOOL ! {{self(), Monitor}, Request},
+    receive
+        {Monitor, Position} ->
+            demonitor(Monitor, [flush]),
+            Position;
+        {'DOWN', Monitor, _, _, Why} ->
+            error({spool_stopped, Why})
+    after Timeout -> timeout
+    end.
+
+-spec tell([asker()], position()) -> ok.
+tell(Askers, Position) ->
+    lists:foreach(fun({Pid, Tag}) -> Pid ! {Tag, Position} end, Askers).
+
+%%% The socket
+
+-spec listen() -> no_return().
+listen() ->
+    make_private_dir(),
+    Secret = base64:encode(crypto:strong_rand_bytes(32)),
+    ok = file:write_file(path("secret"), Secret),
+    ok = file:change_mode(path("secret"), 8#640),
+    _ = file:delete(path("socket")),
+    Options = [binary, {packet, 4}, {packet_size, 256}, {active, false}, {backlog, 64}],
+    {ok, Listener} = gen_tcp:listen(0, [{ifaddr, {local, path("socket")}} | Options]),
+    ok = file:change_mode(path("socket"), 8#660),
+    accept(Listener, crypto:hash(sha256, Secret)).
+
+-spec accept(gen_tcp:socket(), binary()) -> no_return().
+accept(Listener, SecretHash) ->
+    {ok, Socket} = gen_tcp:accept(Listener),
+    Pid = spawn(fun() -> receive go -> greet(Socket, SecretHash) end end),
+    _ = gen_tcp:controlling_process(Socket, Pid),
+    Pid ! go,
+    accept(Listener, SecretHash).
+
+%% Hashes are compared, so that the time taken says nothing of the secret.
+-spec greet(gen_tcp:socket(), binary()) -> ok.
+greet(Socket, SecretHash) ->
+    Offered = gen_tcp:recv(Socket, 0, 5000),
+    case [crypto:hash(sha256, Secret) || {ok, Secret} <- [Offered]] of
+        [SecretHash] ->
+            ok = inet:setopts(Socket, [{packet_size, 0}, {buffer, 1 bsl 18}]),
+            send(Socket, [<<"ok">>, text(?VERSION)]),
+            serve(Socket);
+        _ ->
+            gen_tcp:close(Socket)
+    end.
+
+%% Each request gets a process, which takes Riak's late replies with it when it ends.
+-spec serve(gen_tcp:socket()) -> ok.
+serve(Socket) ->
+    case gen_tcp:recv(Socket, 0) of
+        {ok, Frame} ->
+            [Name | Arguments] = [Field || <<Size:32, Field:Size/binary>> <= Frame],
+            case await(async(fun() -> handle(Name, Arguments, Socket) end)) of
+                {ok, Fields} -> send(Socket, [<<"ok">> | Fields]);
+                {error, Why} -> send(Socket, [<<"error">>, text(Why)])
+            end,
+            serve(Socket);
+        {error, _} ->
+            gen_tcp:close(Socket)
+    end.
+
+-spec send(gen_tcp:socket(), [binary()]) -> ok.
+send(Socket, Fields) ->
+    case gen_tcp:send(Socket, [[<<(byte_size(Field)):32>>, Field] || Field <- Fields]) of
+        ok -> ok;
+        {error, _} -> exit(normal)
+    end.
+
+-spec handle(binary(), [binary()], gen_tcp:socket()) -> [binary()].
+handle(<<"merge">>, [Type, Name | Encoded], _) ->
+    merge(riak_core_bucket:get_bucket(bucket(Type, Name)), lists:map(fun decode/1, Encoded));
+handle(<<"write">>, [Encoded], _) ->
+    Given = riak_object:nextgenrepl_decode(Encoded),
+    [{Metadata, _}] = riak_object:get_contents(Given),
+    Object = riak_object:update_metadata(Given, Metadata),
+    [text(riak_client:put(Object, [{timeout, ?TIMEOUT_MS}], client()))];
+handle(<<"read">>, [Type, Name | Keys], _) ->
+    Bucket = bucket(Type, Name),
+    read(Bucket, riak_core_bucket:get_bucket(Bucket), Keys);
+handle(<<"keys">>, [Type, Name], Socket) ->
+    stream_keys(must(riak_client:stream_list_keys(bucket(Type, Name), ?NO_TIMEOUT, client())), Socket);
+handle(<<"buckets">>, [Type], _) ->
+    must(riak_client:list_buckets(none, ?NO_TIMEOUT, Type, client()));
+handle(<<"props">>, [Type, Name], _) ->
+    case riak_core_bucket:get_bucket(bucket(Type, Name)) of
+        {error, no_type} ->
+            [];
+        Props ->
+            All = [{hooked, hooked(Props)} | Props],
+            [text(Part) || {Prop, Value} <- All, is_atom(Value), Part <- [Prop, Value]]
+    end;
+handle(<<"hooked_by_node">>, [Type, Name], _) ->
+    Up = up_nodes(),
+    {Views, _} = rpc:multicall(Up, riak_core_bucket, get_bucket, [bucket(Type, Name)], 2000),
+    [text(is_list(Props) andalso hooked(Props)) || Props <- Views];
+handle(<<"hook">>, [Type, Name, Wanted], _) ->
+    Bucket = bucket(Type, Name),
+    Others = [Hook || Hook <- postcommit(riak_core_bucket:get_bucket(Bucket)), not ours(Hook)],
+    Hooks = Others ++ [{struct, ?HOOK} || Wanted =:= <<"true">>],
+    ok = riak_core_bucket:set_bucket(Bucket, [{postcommit, Hooks}]),
+    [];
+handle(<<"hooks">>, [], _) ->
+    Ring = must(riak_core_ring_manager:get_my_ring()),
+    Buckets = [Props || Props <- riak_core_bucket:get_buckets(Ring), is_list(Props)],
+    Named = [proplists:get_value(name, Props) || Props <- Buckets, hooked(Props)],
+    lists:append([type_and_name(Bucket) || Bucket <- Named]);
+handle(<<"types">>, [], _) ->
+    Names = riak_core_bucket_type:fold(fun({Name, _}, Rest) -> [Name | Rest] end, []),
+    Types = [{Name, riak_core_bucket_type:get(Name)} || Name <- Names],
+    All = [{<<"default">>, riak_core_bucket_props:defaults()} | Types],
+    lists:append([[Name, text(hooked(Props))] || {Name, Props} <- All, is_list(Props)]);
+handle(<<"nodes">>, [], _) ->
+    Up = up_nodes(),
+    ok = application:set_env(?MODULE, served_until, erlang:monotonic_time(second) + 10),
+    lists:append([readiness(Node) || Node <- [node() | Up -- [node()]]]);
+handle(<<"flush">>, [], _) ->
+    %% A put's process answers its client first, and runs the hook afterwards.
+    Puts = [monitor(process, Pid) || Pid <- sidejob_supervisor:which_children(riak_kv_put_fsm_sj)],
+    _ = [await(Put) || Put <- Puts],
+    position(ask_spool({beyond, none}));
+handle(<<"beyond">>, [Segment, Offset], _) ->
+    position(ask_spool({beyond, {binary_to_integer(Segment), binary_to_integer(Offset)}}, 1000));
+handle(<<"rotate">>, [], _) ->
+    position(ask_spool(rotate)).
+
+%% An `asis' put has no coordinator: it only hands the object to each replica. Doing that here
+%% saves a process for each object, and shows why a replica refused, which Riak's put hides.
+%% Unless every primary has stored an object, Riak's put follows and judges the quorum.
+-spec merge(proplists:proplist(), [object() | unreadable]) -> [binary()].
+merge(Props, Objects) ->
+    {Up, Now} = {up_nodes(), riak_core_util:moment()},
+    Options = [{sync_on_write, all} || {sync_on_write, Sync} <- Props, Sync =:= one orelse Sync =:= all],
+    Send = fun
+        ({_, unreadable}) ->
+            [];
+        ({Number, Object}) ->
+            Id = {riak_object:bucket(Object), riak_object:key(Object)},
+            {Vnodes, Roles} = replicas(Id, Props, Up),
+            Request = riak_kv_requests:new_put_request(Id, Object, Number, Now, Options),
+            riak_core_vnode_master:command(Vnodes, Request, {raw, Number, self()}, riak_kv_vnode_master),
+            Roles
+    end,
+    Numbered = lists:zip(lists:seq(1, length(Objects)), Objects),
+    Roles = lists:map(Send, Numbered),
+    Answers = answers(length(lists:append(Roles)), #{}),
+    Replicas = proplists:get_value(n_val, Props),
+    Everywhere = {lists:duplicate(Replicas, primary), lists:duplicate(Replicas, stored)},
+    Settle = fun({Number, Object}, Asked) ->
+        case {Asked, maps:get(Number, Answers, [])} of
+            Everywhere -> stored;
+            {_, Heard} -> async(fun() -> put_as_is(Object, Heard) end)
+        end
+    end,
+    [
+        case Put of
+            stored -> <<"ok">>;
+            _ -> must(await(Put))
+        end
+     || Put <- lists:zipwith(Settle, Numbered, Roles)
+    ].
+
+-spec put_as_is(object() | unreadable, list()) -> binary().
+put_as_is(unreadable, _) ->
+    <<"unreadable">>;
+put_as_is(Object, Heard) ->
+    case riak_client:put(Object, [{timeout, ?TIMEOUT_MS} | ?AS_IS], client()) of
+        ok -> <<"ok">>;
+        {error, Why} -> text([Why | lists:usort(Heard) -- [stored]])
+    end.
+
+%% Asks the replicas themselves, because Riak's own get hides tombstones.
+-spec read(bucket(), proplists:proplist() | {error, no_type}, [binary()]) -> [binary()].
+read(_, {error, no_type}, Keys) ->
+    [<<>> || _ <- Keys];
+read(Bucket, Props, Keys) ->
+    Up = up_nodes(),
+    Ask = fun(Key) ->
+        {Vnodes, Roles} = replicas({Bucket, Key}, Props, Up),
+        lists:member(primary, Roles) orelse throw(all_primaries_down),
+        riak_kv_vnode:get(Vnodes, {Bucket, Key}, 0, {raw, Key, self()}),
+        length(Vnodes)
+    end,
+    Asked = lists:map(Ask, Keys),
+    Answers = answers(lists:sum(Asked), #{}),
+    Resolve = fun(Key, Count) ->
+        Heard = maps:get(Key, Answers, []),
+        Copies = [Copy || {ok, Copy} <- Heard],
+        Absent = [Answer || {error, notfound} = Answer <- Heard],
+        2 * length(Copies ++ Absent) > Count orelse throw({too_few_replicas_answered, length(Heard)}),
+        case Copies of
+            [] -> <<>>;
+            _ -> encode(riak_object:reconcile(Copies, proplists:get_value(allow_mult, Props)))
+        end
+    end,
+    lists:zipwith(Resolve, Keys, Asked).
+
+-spec replicas({bucket(), binary()}, proplists:proplist(), [node()]) -> {list(), [primary | fallback]}.
+replicas(Id, Props, Up) ->
+    Hash = riak_core_util:chash_key(Id, Props),
+    lists:unzip(riak_core_apl:get_apl_ann(Hash, proplists:get_value(n_val, Props), Up)).
+
+%% What the vnodes say, by the tag of each request, until all have spoken or the rest stay silent.
+-spec answers(non_neg_integer(), Answers) -> Answers when Answers :: #{term() => list()}.
+answers(0, Answers) ->
+    Answers;
+answers(Due, Answers) ->
+    Add = fun(Tag, Answer) -> Answers#{Tag => [Answer | maps:get(Tag, Answers, [])]} end,
+    receive
+        {_, {w, _, _}} -> answers(Due, Answers);
+        {Tag, {dw, _, _}} -> answers(Due - 1, Add(Tag, stored));
+        {Tag, {fail, _, Why}} -> answers(Due - 1, Add(Tag, Why));
+        {Tag, {r, Result, _, _}} -> answers(Due - 1, Add(Tag, Result))
+    after ?SLOW_REPLICA_MS -> Answers
+    end.
+
+-spec stream_keys(term(), gen_tcp:socket()) -> [].
+stream_keys(Request, Socket) ->
+    receive
+        {Request, From, {keys, Keys}} ->
+            send(Socket, [<<"more">> | Keys]),
+            _ = riak_kv_keys_fsm:ack_keys(From),
+            stream_keys(Request, Socket);
+        {Request, done} ->
+            [];
+        {Request, {error, Why}} ->
+            throw(Why)
+    after 30 * ?TIMEOUT_MS -> throw(timeout)
+    end.
+
+-spec readiness(node()) -> [binary()].
+readiness(Node) ->
+    case rpc:call(Node, ?MODULE, readiness, [], 2000) of
+        {badrpc, {'EXIT', {undef, _}}} -> [text(Node), text(false), text(false), <<>>];
+        {badrpc, _} -> [];
+        Readiness -> [text(Node) | Readiness]
+    end.
+
+%%% Small parts
+
+-spec up_nodes() -> [node()].
+up_nodes() ->
+    Up = riak_core_node_watcher:nodes(riak_kv),
+    lists:member(node(), Up) orelse throw(starting),
+    Up.
+
+-spec hooked(proplists:proplist()) -> boolean().
+hooked(Props) ->
+    lists:any(fun ours/1, postcommit(Props)).
+
+-spec postcommit(proplists:proplist()) -> list().
+postcommit(Props) ->
+    [Hook || {postcommit, Hooks} <- [lists:keyfind(postcommit, 1, Props)], is_list(Hooks), Hook <- Hooks].
+
+-spec ours(term()) -> boolean().
+ours({struct, Fields}) -> ?HOOK -- Fields =:= [];
+ours(_) -> false.
+
+-spec bucket(binary(), binary()) -> bucket().
+bucket(<<"default">>, Name) -> Name;
+bucket(Type, Name) -> {Type, Name}.
+
+-spec type_and_name(bucket()) -> [binary()].
+type_and_name({Type, Name}) -> [Type, Name];
+type_and_name(Name) -> [<<"default">>, Name].
+
+-spec position(position() | timeout) -> [binary()].
+position({Segment, Offset}) -> [text(Segment), text(Offset)];
+position(timeout) -> [].
+
+-spec async(fun(() -> term())) -> reference().
+async(Work) ->
+    Run = fun() -> try {ok, Work()} catch _:Why -> {error, Why} end end,
+    {_, Monitor} = spawn_monitor(fun() -> exit(Run()) end),
+    Monitor.
+
+-spec await(reference()) -> term().
+await(Monitor) ->
+    receive
+        {'DOWN', Monitor, _, _, Result} -> Result
+    end.
+
+-spec must({ok, T} | {error, term()}) -> T.
+must({ok, Value}) -> Value;
+must({error, Why}) -> throw(Why).
+
+-spec client() -> term().
+client() ->
+    must(riak:local_client()).
+
+-spec encode(object()) -> binary().
+encode(Object) ->
+    riak_object:nextgenrepl_encode(repl_v1, Object, false).
+
+-spec decode(binary()) -> object() | unreadable.
+decode(Encoded) ->
+    try riak_object:nextgenrepl_decode(Encoded) catch error:_ -> unreadable end.
+
+-spec path(io_lib:chars()) -> file:filename_all().
+path(Name) ->
+    {ok, Dir} = application:get_env(riak_kv, rabl_dir),
+    filename:join(Dir, lists:flatten(Name)).
+
+-spec text(term()) -> binary().
+text(Atom) when is_atom(Atom) -> atom_to_binary(Atom, utf8);
+text(Term) -> unicode:characters_to_binary(io_lib:format("~0P", [Term, 20])).

@@ -1,0 +1,164 @@
+//! Which of Riak's settings are safe to replicate under, and which writes Riak is about to drop.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::{
+    finding::Finding,
+    object::{Bucket, Object, ObjectId},
+    store::{Conflict, Settings},
+};
+
+/// A bucket's properties whose values are atoms, and `hooked`. Empty if its type does not exist.
+#[derive(Clone, Debug, Default)]
+pub struct Props(pub BTreeMap<String, String>);
+
+impl Props {
+    pub fn is(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|value| value == "true")
+    }
+
+    pub fn holds_data_types(&self) -> bool {
+        self.0.contains_key("datatype")
+    }
+
+    /// Those that change the result of a merge.
+    pub fn shared(&self) -> Settings {
+        let names = ["allow_mult", "datatype", "dvv_enabled", "last_write_wins"];
+        names
+            .into_iter()
+            .filter_map(|name| Some((name.into(), self.0.get(name)?.clone())))
+            .collect()
+    }
+
+    pub fn missing_type(&self, bucket: &Bucket) -> Option<String> {
+        let kind = &bucket.kind;
+        self.0.is_empty().then(|| format!(
+            "this Riak has no active bucket type {kind}; run `riak admin bucket-type create` and `activate` with the properties that it has at the other sites"
+        ))
+    }
+
+    /// Why the bucket can be neither a source nor a sink, with the mend.
+    pub fn objection(&self, bucket: &Bucket) -> Option<String> {
+        let unsafe_props = [
+            (
+                "write_once",
+                "Riak runs no hooks for it and drops one of two concurrent writes unseen; use a bucket type without write_once",
+            ),
+            (
+                "consistent",
+                "its versions mean nothing to another cluster; use a bucket type without consistent",
+            ),
+            (
+                "last_write_wins",
+                "Riak would let an old copy overwrite a newer one; set last_write_wins to false (with allow_mult false, readers still get one value)",
+            ),
+        ];
+        let set = unsafe_props.into_iter().find(|(name, _)| self.is(name));
+        self.missing_type(bucket)
+            .or(set.map(|(name, why)| format!("{bucket} has {name} set, so {why}")))
+    }
+}
+
+/// A running member of the Riak cluster.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub name: String,
+    pub spools: bool,
+    pub has_daemon: bool,
+    /// Empty where the hook module is missing.
+    pub delete_mode: String,
+}
+
+impl Member {
+    /// What would lose writes or bring deleted values back.
+    pub fn fault(&self) -> Option<Finding> {
+        let Self {
+            name, delete_mode, ..
+        } = self;
+        if delete_mode.is_empty() {
+            let detail = format!(
+                "the hook module is missing on {name}, so the writes that it coordinates are not replicated"
+            );
+            Some(Finding::failure(
+                "riak hook",
+                detail,
+                "run bin/install-riak-hook there, and restart that node",
+            ))
+        } else if !self.spools {
+            let detail = format!("the hook on {name} cannot write its spool");
+            Some(Finding::failure(
+                "riak hook",
+                detail,
+                "see that node's log, and the room and permissions of its rabl.dir",
+            ))
+        } else if delete_mode != "keep" {
+            let detail = format!(
+                "{name} reaps tombstones (delete_mode is {delete_mode}), so deleted values would come back"
+            );
+            let mend = "add {delete_mode, keep} to the riak_kv section of its advanced.config, and restart it";
+            Some(Finding::failure("riak delete_mode", detail, mend))
+        } else {
+            None
+        }
+    }
+
+    pub fn finding(&self) -> Finding {
+        let name = &self.name;
+        self.fault().unwrap_or_else(|| {
+            if self.has_daemon {
+                Finding::ok(
+                    "riak node",
+                    format!("{name} has the hook and a daemon, and keeps tombstones"),
+                )
+            } else {
+                let detail =
+                    format!("no rabld reads the spool of {name}, so its writes wait for a sync");
+                Finding::warning("riak node", detail, "start a rabld beside it")
+            }
+        })
+    }
+}
+
+/// Whether a put that failed with this Erlang term would fail again.
+pub fn is_permanent(outcome: &str) -> bool {
+    [
+        "too_large",
+        "too_many_siblings",
+        "precommit_fail",
+        "empty_contents",
+        "unreadable",
+    ]
+    .iter()
+    .any(|cause| outcome.contains(cause))
+}
+
+/// The writes that a bucket without siblings drops when `incoming` is merged into `held`.
+pub fn losers<'a>(
+    held: Vec<Object>,
+    incoming: impl Iterator<Item = &'a Object>,
+    now_us: u64,
+) -> Vec<Conflict> {
+    let mut held: HashMap<ObjectId, Object> = held
+        .into_iter()
+        .map(|object| (object.id.clone(), object))
+        .collect();
+    let mut conflicts = Vec::new();
+    for object in incoming {
+        let merged = held
+            .entry(object.id.clone())
+            .or_insert_with(|| Object::empty(object.id.clone()));
+        let before = merged.siblings.clone();
+        merged.merge(object.clone());
+        let found = Conflict::between(&before, merged, now_us);
+        // Riak breaks a tie by an order of its own, so either write may be the one that goes.
+        let tie = found
+            .iter()
+            .find(|conflict| conflict.loser.time_us == conflict.winner_time_us);
+        conflicts.extend(tie.zip(merged.winner()).map(|(tie, winner)| Conflict {
+            loser: winner.clone(),
+            ..tie.clone()
+        }));
+        conflicts.extend(found);
+    }
+    conflicts
+}
