@@ -3,7 +3,9 @@
 //! A module imports only from those listed before it. `object`, `wire` and `link` do no I/O and
 //! read no clock, so a simulation can run them as they ship.
 
+pub mod link;
 pub mod object;
+pub mod wire;
 
 pub mod clock;
 pub mod config;
