@@ -1,6 +1,9 @@
-//! The wall clock, and random identifiers: the two inputs that the pure core takes as arguments.
+//! Clocks and random identifiers: the inputs that the pure core takes as arguments.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+};
 
 /// Microseconds since the Unix epoch. It may step in either direction.
 pub fn now_us() -> u64 {
@@ -23,4 +26,21 @@ pub fn rfc3339(time_us: u64) -> String {
 /// A number from the operating system's generator, for names that must never repeat.
 pub fn random_id() -> u64 {
     getrandom::u64().expect("the operating system supplies random numbers")
+}
+
+static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// Microseconds on a clock that never steps.
+pub fn steady_us() -> u64 {
+    micros(STARTED.elapsed())
+}
+
+/// Sleeps until [`steady_us`] reaches `at_us`, or for ever if there is none.
+pub async fn sleep_until(at_us: Option<u64>) {
+    match at_us {
+        Some(at_us) => {
+            tokio::time::sleep_until((*STARTED + Duration::from_micros(at_us)).into()).await
+        }
+        None => std::future::pending().await,
+    }
 }

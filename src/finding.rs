@@ -21,12 +21,7 @@ pub struct Finding {
 
 impl Finding {
     pub fn ok(check: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self {
-            level: Level::Ok,
-            check: check.into(),
-            detail: detail.into(),
-            mend: None,
-        }
+        Self { level: Level::Ok, check: check.into(), detail: detail.into(), mend: None }
     }
 
     pub fn warning(
@@ -34,11 +29,7 @@ impl Finding {
         detail: impl Into<String>,
         mend: impl Into<String>,
     ) -> Self {
-        Self {
-            level: Level::Warning,
-            mend: Some(mend.into()),
-            ..Self::ok(check, detail)
-        }
+        Self { level: Level::Warning, mend: Some(mend.into()), ..Self::ok(check, detail) }
     }
 
     pub fn failure(
@@ -46,9 +37,6 @@ impl Finding {
         detail: impl Into<String>,
         mend: impl Into<String>,
     ) -> Self {
-        Self {
-            level: Level::Failure,
-            ..Self::warning(check, detail, mend)
-        }
+        Self { level: Level::Failure, ..Self::warning(check, detail, mend) }
     }
 }

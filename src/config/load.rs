@@ -33,10 +33,7 @@ pub struct Contradiction {
 
 impl Contradiction {
     pub fn new(key: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self {
-            key: key.into(),
-            problem: problem.into(),
-        }
+        Self { key: key.into(), problem: problem.into() }
     }
 }
 
@@ -63,11 +60,7 @@ impl Config {
                 span.map(|span| format!(", line {}", text[..span.start].matches('\n').count() + 1));
             let place =
                 line.unwrap_or_default() + &key.map(|key| format!(", `{key}`")).unwrap_or_default();
-            ConfigError {
-                file: file.into(),
-                place,
-                problem,
-            }
+            ConfigError { file: file.into(), place, problem }
         };
         // Only the message is shown, never the line: it may hold a password.
         let document = DeTable::parse(text)
@@ -75,22 +68,16 @@ impl Config {
         let keys = keys_of(document.get_ref(), "");
         let config = deserialize(document).map_err(|error| {
             let span = error.span().filter(|span| !span.is_empty());
-            let within = keys.iter().filter(|(_, place)| {
-                span.as_ref()
-                    .is_some_and(|span| place.contains(&span.start))
-            });
-            let key = within
-                .min_by_key(|(_, place)| place.len())
-                .map(|(key, _)| key.as_str());
+            let within = keys
+                .iter()
+                .filter(|(_, place)| span.as_ref().is_some_and(|span| place.contains(&span.start)));
+            let key = within.min_by_key(|(_, place)| place.len()).map(|(key, _)| key.as_str());
             error_at(span, key, explain(error.message()))
         })?;
         config.check().map_err(|Contradiction { key, problem }| {
-            let named = keys
-                .iter()
-                .filter(|(name, _)| format!("{key}.").starts_with(&format!("{name}.")));
-            let span = named
-                .max_by_key(|(name, _)| name.len())
-                .map(|(_, place)| place.clone());
+            let named =
+                keys.iter().filter(|(name, _)| format!("{key}.").starts_with(&format!("{name}.")));
+            let span = named.max_by_key(|(name, _)| name.len()).map(|(_, place)| place.clone());
             error_at(span, Some(&key), problem)
         })?;
         Ok(config)
@@ -98,11 +85,7 @@ impl Config {
 
     fn check(&self) -> Result<(), Contradiction> {
         let require = |holds: bool, key: &str, problem: &str| {
-            if holds {
-                Ok(())
-            } else {
-                Err(Contradiction::new(key, problem))
-            }
+            if holds { Ok(()) } else { Err(Contradiction::new(key, problem)) }
         };
         let named = |key: &str, name: &str| {
             check_name(name).map_err(|problem| Contradiction::new(key, problem))
@@ -119,15 +102,11 @@ impl Config {
         paired("amqp.tls", &self.amqp.tls)?;
         let max_message = self.amqp.max_message;
         require(
-            (ByteSize::kib(16)..=ByteSize::mib(16)).contains(&max_message),
+            (ByteSize::kib(128)..=ByteSize::mib(16)).contains(&max_message),
             "amqp.max_message",
-            "set it between 16 KiB and 16 MiB",
+            "set it between 128 KiB and 16 MiB",
         )?;
-        require(
-            !self.amqp.connect_timeout.is_zero(),
-            "amqp.connect_timeout",
-            "set it above zero",
-        )?;
+        require(!self.amqp.connect_timeout.is_zero(), "amqp.connect_timeout", "set it above zero")?;
         require(
             (ByteSize::b(1)..=ByteSize::mib(512)).contains(&self.limits.max_object),
             "limits.max_object",
@@ -161,18 +140,12 @@ impl Config {
                 &key(".bandwidth"),
                 "set it to at least 1 kB (a second), or leave it out for no limit",
             )?;
-            peer.tls
-                .as_ref()
-                .map_or(Ok(()), |tls| paired(&key(".tls"), tls))?;
+            peer.tls.as_ref().map_or(Ok(()), |tls| paired(&key(".tls"), tls))?;
         }
         for (name, target) in &self.targets {
             let key = format!("targets.{name}");
             named(&key, name)?;
-            require(
-                !self.peers.contains_key(name),
-                &key,
-                "a peer has this name; choose another",
-            )?;
+            require(!self.peers.contains_key(name), &key, "a peer has this name; choose another")?;
             target.check(&key)?;
         }
         self.admin.check()?;
@@ -201,9 +174,7 @@ fn deserialize(document: Spanned<DeTable>) -> Result<Config, toml::de::Error> {
             DeValue::Table(table) => table.remove("kind"),
             _ => None,
         };
-        let kind = kind
-            .map(|kind| Kind::deserialize(ValueDeserializer::from(kind)))
-            .transpose()?;
+        let kind = kind.map(|kind| Kind::deserialize(ValueDeserializer::from(kind))).transpose()?;
         let section = ValueDeserializer::from(section);
         config.store = match kind.unwrap_or_default() {
             Kind::Embedded => StoreConfig::Embedded(Deserialize::deserialize(section)?),
@@ -233,25 +204,20 @@ fn keys_of(table: &DeTable, prefix: &str) -> Vec<(String, Range<usize>)> {
 /// Serde's message, without any string it quotes, and with the likely mend for a misspelling.
 fn explain(message: &str) -> String {
     if let Some((start, rest)) = message.split_once(": string \"") {
-        let expected = rest
-            .rsplit_once(", expected ")
-            .map_or("", |(_, expected)| expected);
+        let expected = rest.rsplit_once(", expected ").map_or("", |(_, expected)| expected);
         return format!(
             "{start}: a string, expected {}",
             expected.replace("a sequence", "a list in [brackets]")
         );
     }
     let mut names = message.split('`').skip(1).step_by(2);
-    let closest = names
-        .next()
-        .filter(|_| message.starts_with("unknown "))
-        .and_then(|given| {
-            let given = given.to_lowercase();
-            names
-                .map(|name| (strsim::damerau_levenshtein(&given, name), name))
-                .min()
-                .filter(|(edits, _)| *edits <= 3)
-        });
+    let closest = names.next().filter(|_| message.starts_with("unknown ")).and_then(|given| {
+        let given = given.to_lowercase();
+        names
+            .map(|name| (strsim::damerau_levenshtein(&given, name), name))
+            .min()
+            .filter(|(edits, _)| *edits <= 3)
+    });
     let message = message.replace("unknown field", "unknown key");
     match closest {
         Some((_, name)) => format!("{message}; did you mean `{name}`?"),
@@ -264,59 +230,32 @@ mod tests {
     use super::*;
 
     fn parse(rest: &str) -> Result<Config, String> {
-        Config::parse(
-            &format!("cluster_name = 'london'\n{rest}"),
-            Path::new("/etc/rabl/rabl.toml"),
-        )
-        .map_err(|error| error.to_string())
+        Config::parse(&format!("cluster_name = 'london'\n{rest}"), Path::new("/etc/rabl/rabl.toml"))
+            .map_err(|error| error.to_string())
     }
 
     #[test]
     fn relative_paths_start_at_the_files_folder() {
-        assert_eq!(
-            &*parse("data_dir = 'here'").unwrap().data_dir,
-            Path::new("/etc/rabl/here")
-        );
+        assert_eq!(&*parse("data_dir = 'here'").unwrap().data_dir, Path::new("/etc/rabl/here"));
         assert_eq!(&*parse("").unwrap().data_dir, Path::new("/etc/rabl/data"));
     }
 
     #[test]
     fn errors_name_the_line_the_key_and_the_mend() {
         for (text, expected) in [
-            (
-                "brokerz = []",
-                ["line 2", "`brokerz`", "did you mean `brokers`"],
-            ),
+            ("brokerz = []", ["line 2", "`brokerz`", "did you mean `brokers`"]),
             (
                 "[store]\nkind = 'embedded'\nlisen = ''",
                 ["line 4", "`store.lisen`", "did you mean `listen`"],
             ),
-            (
-                "[store]\nkind = 'raik'",
-                ["line 3", "`store.kind`", "did you mean `riak`"],
-            ),
-            (
-                "[peers.paris]\nbrokers = 'amqp://h'",
-                ["line 3", "`peers.paris.brokers`", "a list"],
-            ),
-            (
-                "\n[peers.london]",
-                ["line 3", "`peers.london`", "its own peer"],
-            ),
-            (
-                "[peers.paris]",
-                ["line 2", "`peers.paris.brokers`", "list at least one"],
-            ),
-            (
-                "brokers = ['amqps://h?cacertfile=ca.pem']",
-                ["line 2", "`brokers`", "ca_file"],
-            ),
+            ("[store]\nkind = 'raik'", ["line 3", "`store.kind`", "did you mean `riak`"]),
+            ("[peers.paris]\nbrokers = 'amqp://h'", ["line 3", "`peers.paris.brokers`", "a list"]),
+            ("\n[peers.london]", ["line 3", "`peers.london`", "its own peer"]),
+            ("[peers.paris]", ["line 2", "`peers.paris.brokers`", "list at least one"]),
+            ("brokers = ['amqps://h?cacertfile=ca.pem']", ["line 2", "`brokers`", "ca_file"]),
         ] {
             let error = parse(text).unwrap_err();
-            assert!(
-                expected.iter().all(|part| error.contains(part)),
-                "{text:?} gave: {error}"
-            );
+            assert!(expected.iter().all(|part| error.contains(part)), "{text:?} gave: {error}");
         }
     }
 
@@ -332,9 +271,6 @@ mod tests {
         ] {
             printed.push(parse(&format!("brokers = {bad}")).unwrap_err());
         }
-        assert!(
-            printed.iter().all(|text| !text.contains("hunter2")),
-            "{printed:#?}"
-        );
+        assert!(printed.iter().all(|text| !text.contains("hunter2")), "{printed:#?}");
     }
 }

@@ -111,10 +111,7 @@ pub struct ChangeLogConfig {
 
 impl Default for ChangeLogConfig {
     fn default() -> Self {
-        Self {
-            retain: Duration::from_secs(24 * 3600),
-            max_size: ByteSize::gib(1),
-        }
+        Self { retain: Duration::from_secs(24 * 3600), max_size: ByteSize::gib(1) }
     }
 }
 
@@ -126,9 +123,7 @@ pub struct ShelfConfig {
 
 impl Default for ShelfConfig {
     fn default() -> Self {
-        Self {
-            max_size: ByteSize::gib(1),
-        }
+        Self { max_size: ByteSize::gib(1) }
     }
 }
 
@@ -143,10 +138,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self {
-            max_object: ByteSize::mib(64),
-            disk_reserve: ByteSize::mib(32),
-        }
+        Self { max_object: ByteSize::mib(64), disk_reserve: ByteSize::mib(32) }
     }
 }
 

@@ -67,11 +67,7 @@ impl Secret {
                 .trim()
                 .to_owned(),
         };
-        if text.is_empty() {
-            Err(format!("the secret {self} is empty"))
-        } else {
-            Ok(text.into())
-        }
+        if text.is_empty() { Err(format!("the secret {self} is empty")) } else { Ok(text.into()) }
     }
 }
 
@@ -114,9 +110,7 @@ impl<'de> Deserialize<'de> for Secret {
 
 /// Names of sites, nodes and targets become parts of queue names, which dots separate.
 pub fn check_name(name: &str) -> Result<(), String> {
-    let plain = name
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     if !plain || !(1..=64).contains(&name.len()) {
         Err("use 1 to 64 letters, digits, `-` and `_` for the name".into())
     } else if name == "amq" {

@@ -38,11 +38,7 @@ pub struct Ledger {
 impl Ledger {
     /// For a peer that is new to a log whose head is `head`.
     pub fn new(head: u64, filter: &KeyFilter) -> Self {
-        let mut ledger = Self {
-            cursor: head,
-            filter: filter.clone(),
-            ..Self::default()
-        };
+        let mut ledger = Self { cursor: head, filter: filter.clone(), ..Self::default() };
         if head > 0 {
             ledger.owe(None, "the peer is new");
         }
@@ -78,11 +74,7 @@ impl Ledger {
             owed
         });
         let buckets = buckets.filter(|buckets| buckets.len() <= MAX_OWED_BUCKETS);
-        self.debt = Some(Debt {
-            generation: self.generation,
-            buckets,
-            reason,
-        });
+        self.debt = Some(Debt { generation: self.generation, buckets, reason });
     }
 
     pub fn repay(&mut self, debt: &Debt) {
@@ -116,9 +108,7 @@ impl Ledger {
         let Some(positions) = self.witnessed.get_mut(node) else {
             return;
         };
-        let lost = positions
-            .iter()
-            .any(|position| !history.contains(*position));
+        let lost = positions.iter().any(|position| !history.contains(*position));
         let current = history.position(0);
         positions.retain(|position| (position.log, position.epoch) == (current.log, current.epoch));
         if lost {
@@ -135,22 +125,13 @@ mod tests {
     #[test]
     fn a_restart_owes_nothing_and_a_restore_owes_one_sync() {
         let node = Site::from("main");
-        let first = History {
-            log: 1,
-            epochs: vec![Epoch { id: 1, start: 0 }],
-        };
+        let first = History { log: 1, epochs: vec![Epoch { id: 1, start: 0 }] };
         for (resumed_at, owed) in [(400, false), (200, true)] {
             let mut ledger = Ledger::default();
             ledger.witness(&node, first.position(400));
             let second = History {
                 log: 1,
-                epochs: vec![
-                    first.epochs[0],
-                    Epoch {
-                        id: 2,
-                        start: resumed_at,
-                    },
-                ],
+                epochs: vec![first.epochs[0], Epoch { id: 2, start: resumed_at }],
             };
             ledger.witness(&node, second.position(500));
             ledger.check(&node, &second);
@@ -167,14 +148,6 @@ mod tests {
         ledger.owe(Some(Bucket::untyped("b")), "hooked");
         ledger.repay(&begun);
         assert!(ledger.has_repaid(&begun));
-        assert!(
-            ledger
-                .debt()
-                .unwrap()
-                .buckets
-                .as_ref()
-                .unwrap()
-                .contains(&Bucket::untyped("b"))
-        );
+        assert!(ledger.debt().unwrap().buckets.as_ref().unwrap().contains(&Bucket::untyped("b")));
     }
 }

@@ -39,8 +39,7 @@ pub struct Node {
 
 impl Node {
     pub fn is_alive(&self, now_us: u64) -> bool {
-        self.answered_us
-            .is_some_and(|at| now_us.saturating_sub(at) < SILENT_AFTER_US)
+        self.answered_us.is_some_and(|at| now_us.saturating_sub(at) < SILENT_AFTER_US)
     }
 
     /// The round trip and the clock skew, from the quickest recent exchange, which bounds the error.
@@ -71,8 +70,7 @@ impl Node {
             };
             self.returned_us = now_us;
         }
-        self.earlier_epochs
-            .push_front(std::mem::replace(&mut self.epoch, epoch));
+        self.earlier_epochs.push_front(std::mem::replace(&mut self.epoch, epoch));
         self.earlier_epochs.truncate(8);
         self.clock_samples.clear();
         !returned
@@ -89,12 +87,7 @@ pub struct Presence {
 
 impl Presence {
     pub fn new(peer: Site, own_store: Site, own_epoch: u64) -> Self {
-        Self {
-            peer,
-            own_store,
-            own_epoch,
-            nodes: BTreeMap::new(),
-        }
+        Self { peer, own_store, own_epoch, nodes: BTreeMap::new() }
     }
 
     pub fn nodes(&self) -> &BTreeMap<Site, Node> {
@@ -102,9 +95,7 @@ impl Presence {
     }
 
     pub fn alive(&self, now_us: u64) -> impl Iterator<Item = (&Site, &Node)> {
-        self.nodes
-            .iter()
-            .filter(move |(_, node)| node.is_alive(now_us))
+        self.nodes.iter().filter(move |(_, node)| node.is_alive(now_us))
     }
 
     /// Takes a heartbeat, and says whether to send one back at once.
@@ -131,16 +122,12 @@ impl Presence {
             .find(|echo| echo.epoch == self.own_epoch && echo.stamp_us <= now_us)
         {
             let round_trip_us = (now_us - echo.stamp_us).saturating_sub(echo.held_us);
-            let skew_us = heartbeat
-                .wall_us
-                .wrapping_add(round_trip_us / 2)
-                .wrapping_sub(wall_us) as i64;
+            let skew_us =
+                heartbeat.wall_us.wrapping_add(round_trip_us / 2).wrapping_sub(wall_us) as i64;
             node.clock_samples.push_front((round_trip_us, skew_us));
             node.clock_samples.truncate(CLOCK_SAMPLES);
             node.echoed_stamp_us = node.echoed_stamp_us.max(Some(echo.stamp_us));
-            node.answered_us = node
-                .answered_us
-                .max(Some(now_us.saturating_sub(echo.held_us)));
+            node.answered_us = node.answered_us.max(Some(now_us.saturating_sub(echo.held_us)));
         }
         let reply = is_news || heartbeat.wants_reply;
         (node.heartbeat, node.summary, node.store) = (heartbeat, summary, from.store.clone());
@@ -151,12 +138,7 @@ impl Presence {
     /// Receipts bring fresher news of parked objects than heartbeats do.
     pub fn hear_of_parked(&mut self, node: &Site, parked: &ParkedObjects) {
         if self.nodes.len() < MAX_NODES || self.nodes.contains_key(node) {
-            self.nodes
-                .entry(node.clone())
-                .or_default()
-                .heartbeat
-                .parked
-                .clone_from(parked);
+            self.nodes.entry(node.clone()).or_default().heartbeat.parked.clone_from(parked);
         }
     }
 
@@ -199,11 +181,8 @@ impl Presence {
     /// Why either side will not replicate with the other.
     pub fn refusal(&self, now_us: u64) -> Option<String> {
         let heard = self.nodes.values().filter(|node| node.is_heard(now_us));
-        self.own_refusal(now_us).or_else(|| {
-            heard
-                .into_iter()
-                .find_map(|node| node.heartbeat.refusal.clone())
-        })
+        self.own_refusal(now_us)
+            .or_else(|| heard.into_iter().find_map(|node| node.heartbeat.refusal.clone()))
     }
 }
 
@@ -220,11 +199,7 @@ mod tests {
     }
 
     fn hear(presence: &mut Presence, epoch: u64, heartbeat: Heartbeat, now_us: u64) {
-        let position = Position {
-            log: 1,
-            epoch,
-            offset: 0,
-        };
+        let position = Position { log: 1, epoch, offset: 0 };
         let body = Body::Heartbeat(Heartbeat::default());
         let from = Envelope {
             site: "paris".into(),
@@ -243,20 +218,12 @@ mod tests {
         hear(&mut presence, 1, Heartbeat::default(), SECOND);
         assert_eq!(presence.alive(SECOND).count(), 0);
 
-        let echo = Echo {
-            epoch: OWN_EPOCH,
-            stamp_us: SECOND,
-            held_us: SECOND - 80_000,
-        };
+        let echo = Echo { epoch: OWN_EPOCH, stamp_us: SECOND, held_us: SECOND - 80_000 };
         let wall_us = 3600 * SECOND + 2 * SECOND - 40_000;
         hear(
             &mut presence,
             1,
-            Heartbeat {
-                wall_us,
-                echoes: vec![echo],
-                ..Heartbeat::default()
-            },
+            Heartbeat { wall_us, echoes: vec![echo], ..Heartbeat::default() },
             2 * SECOND,
         );
         let (_, node) = presence.alive(2 * SECOND).next().unwrap();
@@ -270,19 +237,9 @@ mod tests {
         (1..=6).for_each(|epoch| hear(&mut presence, epoch, Heartbeat::default(), epoch * SECOND));
         assert_eq!(presence.refusal(6 * SECOND), None);
         (7..=10).for_each(|second| {
-            hear(
-                &mut presence,
-                5 + (second + 1) % 2,
-                Heartbeat::default(),
-                second * SECOND,
-            )
+            hear(&mut presence, 5 + (second + 1) % 2, Heartbeat::default(), second * SECOND)
         });
-        assert!(
-            presence
-                .refusal(10 * SECOND)
-                .unwrap()
-                .contains("share the name paris")
-        );
+        assert!(presence.refusal(10 * SECOND).unwrap().contains("share the name paris"));
         hear(&mut presence, 6, Heartbeat::default(), 20 * SECOND);
         assert_eq!(presence.refusal(20 * SECOND), None);
     }

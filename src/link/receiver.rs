@@ -32,31 +32,20 @@ pub struct Receiver {
 
 impl Receiver {
     pub fn new(max_staged_bytes: usize) -> Self {
-        Self {
-            sessions: VecDeque::new(),
-            max_staged_bytes,
-        }
+        Self { sessions: VecDeque::new(), max_staged_bytes }
     }
 
     /// Notes a transmission from the daemon with this `log`. For a probe, that is all there is to do.
     pub fn see(&mut self, log: u64, transmission: Transmission) {
-        let known = self
-            .sessions
-            .iter()
-            .position(|session| session.id == transmission.session);
-        let mut session = known
-            .and_then(|index| self.sessions.remove(index))
-            .unwrap_or_else(|| {
+        let known = self.sessions.iter().position(|session| session.id == transmission.session);
+        let mut session =
+            known.and_then(|index| self.sessions.remove(index)).unwrap_or_else(|| {
                 // The daemon has restarted, and will never finish what it had begun.
                 self.sessions
                     .iter_mut()
                     .filter(|session| session.log == log)
                     .for_each(|session| session.staged.clear());
-                Session {
-                    id: transmission.session,
-                    log,
-                    ..Session::default()
-                }
+                Session { id: transmission.session, log, ..Session::default() }
             });
         session.seen = session.seen.max(transmission.sequence);
         if transmission.settled > 0 {
@@ -90,31 +79,23 @@ impl Receiver {
         pieces.push(plain);
         let claimed = cost(&pieces);
         if claimed > self.max_staged_bytes {
-            return Err(WireError::TooLarge {
-                claimed,
-                limit: self.max_staged_bytes,
-            });
+            return Err(WireError::TooLarge { claimed, limit: self.max_staged_bytes });
         }
         if piece.last {
             // Each piece is freed as it is copied, so a large parcel is not held twice.
             let mut whole = Vec::with_capacity(claimed);
-            pieces
-                .into_iter()
-                .for_each(|piece| whole.extend_from_slice(&piece));
+            pieces.into_iter().for_each(|piece| whole.extend_from_slice(&piece));
             return Ok(Some(whole.into()));
         }
         self.make_room(claimed);
-        self.sessions
-            .back_mut()
-            .map(|session| session.staged.insert(piece.parcel, pieces));
+        self.sessions.back_mut().map(|session| session.staged.insert(piece.parcel, pieces));
         Ok(None)
     }
 
     pub fn applied(&mut self, session: u64, parcel: u64) {
-        if let (Some(session), Some(end)) = (
-            self.sessions.iter_mut().rfind(|known| known.id == session),
-            parcel.checked_add(1),
-        ) {
+        if let (Some(session), Some(end)) =
+            (self.sessions.iter_mut().rfind(|known| known.id == session), parcel.checked_add(1))
+        {
             session.applied.insert(parcel..end);
         }
     }
@@ -136,15 +117,9 @@ impl Receiver {
 
     /// Drops other unfinished parcels, from the least recently active session, until `bytes` fit.
     fn make_room(&mut self, bytes: usize) {
-        let staged = || {
-            self.sessions
-                .iter()
-                .flat_map(|session| session.staged.values())
-        };
-        let (mut count, mut total) = (
-            staged().count(),
-            bytes + staged().map(|pieces| cost(pieces)).sum::<usize>(),
-        );
+        let staged = || self.sessions.iter().flat_map(|session| session.staged.values());
+        let (mut count, mut total) =
+            (staged().count(), bytes + staged().map(|pieces| cost(pieces)).sum::<usize>());
         for session in &mut self.sessions {
             while (total > self.max_staged_bytes || count >= MAX_STAGED_PARCELS)
                 && let Some((_, pieces)) = session.staged.pop_last()
@@ -157,8 +132,5 @@ impl Receiver {
 
 /// Even an empty piece takes memory.
 fn cost(pieces: &[Bytes]) -> usize {
-    pieces
-        .iter()
-        .map(|piece| piece.len().max(size_of::<Bytes>()))
-        .sum()
+    pieces.iter().map(|piece| piece.len().max(size_of::<Bytes>())).sum()
 }

@@ -20,25 +20,19 @@ pub struct Selection {
     pub lane: Lane,
     /// How many of the page's first entries the parcel accounts for.
     pub entries: usize,
-    /// Which of those to send: the last for each key, so that a hot key goes once.
+    /// Which of those to send: the last for each key, so that a hot key goes once. They are in the
+    /// order of each key's first entry.
     pub picked: Vec<usize>,
 }
 
 /// Takes whole transactions until `max_bytes` are picked. One that is larger goes alone, as bulk.
 pub fn select(page: &[Candidate], max_bytes: usize) -> Selection {
-    let mut selection = Selection {
-        lane: Lane::Live,
-        entries: 0,
-        picked: Vec::new(),
-    };
+    let mut selection = Selection { lane: Lane::Live, entries: 0, picked: Vec::new() };
     let mut slots: HashMap<u64, usize> = HashMap::with_capacity(page.len().min(1024));
     let mut bytes = 0;
     for transaction in page.chunk_by(|_, next| next.joined) {
-        let size: usize = transaction
-            .iter()
-            .filter(|entry| entry.id.is_some())
-            .map(|entry| entry.size)
-            .sum();
+        let size: usize =
+            transaction.iter().filter(|entry| entry.id.is_some()).map(|entry| entry.size).sum();
         if bytes + size > max_bytes {
             if selection.entries > 0 {
                 break;
@@ -64,7 +58,6 @@ pub fn select(page: &[Candidate], max_bytes: usize) -> Selection {
             break;
         }
     }
-    selection.picked.sort_unstable();
     selection
 }
 
@@ -75,23 +68,13 @@ mod tests {
 
     /// Entries are (key, size, joined); an empty key is not for the peer.
     fn choose(entries: &[(&str, usize, bool)]) -> (Lane, usize, Vec<usize>) {
-        let ids: Vec<_> = entries
-            .iter()
-            .map(|(key, ..)| Bucket::untyped("b").key(key))
-            .collect();
-        let page = entries
-            .iter()
-            .zip(&ids)
-            .map(|(&(key, size, joined), id)| Candidate {
-                id: (!key.is_empty()).then_some(id),
-                size,
-                joined,
-            });
-        let Selection {
-            lane,
-            entries,
-            picked,
-        } = select(&page.collect::<Vec<_>>(), 100);
+        let ids: Vec<_> = entries.iter().map(|(key, ..)| Bucket::untyped("b").key(key)).collect();
+        let page = entries.iter().zip(&ids).map(|(&(key, size, joined), id)| Candidate {
+            id: (!key.is_empty()).then_some(id),
+            size,
+            joined,
+        });
+        let Selection { lane, entries, picked } = select(&page.collect::<Vec<_>>(), 100);
         (lane, entries, picked)
     }
 
@@ -104,17 +87,12 @@ mod tests {
             ("cold", 10, false),
             ("hot", 40, false),
         ];
-        assert_eq!(choose(&page), (Lane::Live, 5, vec![3, 4]));
+        assert_eq!(choose(&page), (Lane::Live, 5, vec![4, 3]));
     }
 
     #[test]
     fn a_transaction_is_never_cut() {
-        let page = [
-            ("a", 50, false),
-            ("b", 40, false),
-            ("c", 70, true),
-            ("d", 1, false),
-        ];
+        let page = [("a", 50, false), ("b", 40, false), ("c", 70, true), ("d", 1, false)];
         assert_eq!(choose(&page), (Lane::Live, 1, vec![0]));
         assert_eq!(choose(&page[1..]), (Lane::Bulk, 2, vec![0, 1]));
     }

@@ -105,6 +105,10 @@ impl<N> Sender<N> {
         self.parcels.is_empty()
     }
 
+    pub fn bandwidth(&self) -> Option<u64> {
+        self.throttle.bytes_per_second()
+    }
+
     pub fn set_bandwidth(&mut self, bytes_per_second: Option<u64>) {
         self.throttle = Throttle::new(bytes_per_second);
     }
@@ -135,20 +139,10 @@ impl<N> Sender<N> {
     pub fn offer(&mut self, load: Load<N>, behind: bool, now_us: u64) {
         if load.lane == Lane::Live {
             let busy = load.objects > 2 || self.parcels.len() > 1;
-            self.next_cut_us = if busy && !behind {
-                now_us + BUSY_INTERVAL_US
-            } else {
-                0
-            };
+            self.next_cut_us = if busy && !behind { now_us + BUSY_INTERVAL_US } else { 0 };
         }
         self.held_bytes[load.lane as usize] += load.bytes();
-        let parcel = Outstanding {
-            load,
-            sent: Vec::new(),
-            staged: 0,
-            losses: 0,
-            not_before_us: 0,
-        };
+        let parcel = Outstanding { load, sent: Vec::new(), staged: 0, losses: 0, not_before_us: 0 };
         self.parcels.insert(self.next_parcel, parcel);
         self.next_parcel += 1;
     }
@@ -194,10 +188,8 @@ impl<N> Sender<N> {
             return Vec::new();
         }
         self.last_news_us = now_us;
-        while let Some(oldest) = self
-            .queued
-            .first_entry()
-            .filter(|oldest| *oldest.key() <= receipt.seen)
+        while let Some(oldest) =
+            self.queued.first_entry().filter(|oldest| *oldest.key() <= receipt.seen)
         {
             let (lane, bytes) = oldest.remove();
             self.queued_bytes[lane as usize] -= bytes;
@@ -227,11 +219,7 @@ impl<N> Sender<N> {
 
     /// All of the window for live changes, and a fraction of it for bulk.
     fn share(&self, lane: Lane, bulk_divisor: usize) -> usize {
-        if lane == Lane::Live {
-            self.window_bytes
-        } else {
-            self.window_bytes / bulk_divisor
-        }
+        if lane == Lane::Live { self.window_bytes } else { self.window_bytes / bulk_divisor }
     }
 
     /// The parcel whose piece the lane would send, and from when, if the window has room for it.
@@ -260,19 +248,13 @@ impl<N> Sender<N> {
         sent.push(transmission.sequence);
         let last = sent.len() == load.pieces.len();
         let bytes = payload.len() + OVERHEAD_BYTES;
-        self.queued
-            .insert(transmission.sequence, (load.lane, bytes));
+        self.queued.insert(transmission.sequence, (load.lane, bytes));
         self.queued_bytes[load.lane as usize] += bytes;
         // An envelope is rarely longer than this.
         self.throttle.spend(payload.len() + 128, now_us);
         let objects = if last { load.objects } else { 0 };
         Outgoing {
-            body: Body::Piece(Piece {
-                transmission,
-                parcel: number,
-                index,
-                last,
-            }),
+            body: Body::Piece(Piece { transmission, parcel: number, index, last }),
             payload,
             objects,
         }
@@ -280,17 +262,8 @@ impl<N> Sender<N> {
 
     fn next_transmission(&mut self) -> Transmission {
         self.last_sequence += 1;
-        let settled = self
-            .parcels
-            .keys()
-            .next()
-            .copied()
-            .unwrap_or(self.next_parcel);
-        Transmission {
-            session: self.session,
-            sequence: self.last_sequence,
-            settled,
-        }
+        let settled = self.parcels.keys().next().copied().unwrap_or(self.next_parcel);
+        Transmission { session: self.session, sequence: self.last_sequence, settled }
     }
 }
 
@@ -311,18 +284,10 @@ impl<N> Outstanding<N> {
             self.losses = 0;
         }
         self.staged = staged;
-        if self
-            .sent
-            .get(staged)
-            .is_some_and(|sequence| *sequence <= seen)
-        {
+        if self.sent.get(staged).is_some_and(|sequence| *sequence <= seen) {
             self.sent.truncate(staged);
             // A parcel that keeps failing must not fill the link.
-            let pause_us = if self.losses < 2 {
-                0
-            } else {
-                10_000 << self.losses.min(10)
-            };
+            let pause_us = if self.losses < 2 { 0 } else { 10_000 << self.losses.min(10) };
             self.not_before_us = now_us + pause_us.min(LONGEST_RESEND_PAUSE_US);
             self.losses += 1;
         }

@@ -12,10 +12,7 @@ pub(super) struct Throttle {
 
 impl Throttle {
     pub fn new(bytes_per_second: Option<u64>) -> Self {
-        Self {
-            bytes_per_second,
-            paid_us: 0,
-        }
+        Self { bytes_per_second, paid_us: 0 }
     }
 
     pub fn bytes_per_second(&self) -> Option<u64> {

@@ -18,10 +18,8 @@ impl Chain {
     }
 
     fn content(self, content: &Content) -> Self {
-        let described = content
-            .meta
-            .iter()
-            .fold(self, |chain, (name, value)| chain.bytes(name).bytes(value));
+        let described =
+            content.meta.iter().fold(self, |chain, (name, value)| chain.bytes(name).bytes(value));
         // Seeding a long input is slow, so the value is hashed alone first.
         described
             .bytes(&content.content_type)
@@ -31,11 +29,7 @@ impl Chain {
 
 impl ObjectId {
     pub fn digest(&self) -> u64 {
-        Chain(0)
-            .bytes(&self.bucket.kind)
-            .bytes(&self.bucket.name)
-            .bytes(&self.key)
-            .0
+        Chain(0).bytes(&self.bucket.kind).bytes(&self.bucket.name).bytes(&self.key).0
     }
 }
 
@@ -55,12 +49,7 @@ impl Object {
                 .map_or(timed, |dot| timed.bytes(&dot.actor).number(dot.counter));
             match sibling.expires_us {
                 Some(expiry_us) => dotted.number(expiry_us).0,
-                None => {
-                    dotted
-                        .number(sibling.deleted.into())
-                        .content(&sibling.content)
-                        .0
-                }
+                None => dotted.number(sibling.deleted.into()).content(&sibling.content).0,
             }
         });
         siblings.fold(versioned.0, u64::wrapping_add)

@@ -26,16 +26,9 @@ pub struct KeyFilter {
 
 impl KeyRule {
     pub fn matches(&self, id: &ObjectId) -> bool {
-        let kind: &[u8] = if id.bucket.is_typed() {
-            &id.bucket.kind
-        } else {
-            b"default"
-        };
+        let kind: &[u8] = if id.bucket.is_typed() { &id.bucket.kind } else { b"default" };
         self.kind.as_deref().is_none_or(|wanted| wanted == kind)
-            && self
-                .bucket
-                .as_ref()
-                .is_none_or(|wanted| *wanted == id.bucket.name)
+            && self.bucket.as_ref().is_none_or(|wanted| *wanted == id.bucket.name)
             && id.key.starts_with(&self.prefix)
     }
 }

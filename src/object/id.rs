@@ -27,15 +27,8 @@ pub struct ObjectId {
 impl Bucket {
     /// As in Riak, the type `default` means no type.
     pub fn new(kind: impl AsRef<[u8]>, name: impl AsRef<[u8]>) -> Self {
-        let kind = if kind.as_ref() == b"default" {
-            Name::default()
-        } else {
-            Name::new(kind)
-        };
-        Self {
-            kind,
-            name: Name::new(name),
-        }
+        let kind = if kind.as_ref() == b"default" { Name::default() } else { Name::new(kind) };
+        Self { kind, name: Name::new(name) }
     }
 
     pub fn untyped(name: impl AsRef<[u8]>) -> Self {
@@ -47,10 +40,7 @@ impl Bucket {
     }
 
     pub fn key(&self, key: impl AsRef<[u8]>) -> ObjectId {
-        ObjectId {
-            bucket: self.clone(),
-            key: Name::new(key),
-        }
+        ObjectId { bucket: self.clone(), key: Name::new(key) }
     }
 }
 

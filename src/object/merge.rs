@@ -20,19 +20,11 @@ impl Object {
             self.siblings.sort_unstable();
             return changed;
         }
-        let mut siblings: Vec<Sibling> = survivors(self, &other)
-            .chain(survivors(&other, self))
-            .cloned()
-            .collect();
+        let mut siblings: Vec<Sibling> =
+            survivors(self, &other).chain(survivors(&other, self)).cloned().collect();
         // Copies of one write differ if one has expired. The tombstone sorts first, and stays.
         siblings.sort_unstable_by(|a, b| (&a.dot, b.deleted, b).cmp(&(&b.dot, a.deleted, a)));
-        siblings.dedup_by(|a, b| {
-            if a.dot.is_some() {
-                a.dot == b.dot
-            } else {
-                a == b
-            }
-        });
+        siblings.dedup_by(|a, b| if a.dot.is_some() { a.dot == b.dot } else { a == b });
         siblings.sort_unstable();
         let mut clock: Clock = other.clock;
         clock.join(&self.clock);
@@ -57,18 +49,13 @@ impl Object {
 
 /// The siblings of `copy` that `other` has not overwritten.
 fn survivors<'a>(copy: &'a Object, other: &'a Object) -> impl Iterator<Item = &'a Sibling> {
-    let held: HashSet<&Dot> = other
-        .siblings
-        .iter()
-        .filter_map(|sibling| sibling.dot.as_ref())
-        .collect();
+    let held: HashSet<&Dot> =
+        other.siblings.iter().filter_map(|sibling| sibling.dot.as_ref()).collect();
     let outdated = other.clock.descends(&copy.clock) && !copy.clock.descends(&other.clock);
-    copy.siblings
-        .iter()
-        .filter(move |sibling| match &sibling.dot {
-            Some(dot) => held.contains(dot) || !other.clock.covers(dot),
-            None => !outdated,
-        })
+    copy.siblings.iter().filter(move |sibling| match &sibling.dot {
+        Some(dot) => held.contains(dot) || !other.clock.covers(dot),
+        None => !outdated,
+    })
 }
 
 #[cfg(test)]
@@ -118,10 +105,8 @@ mod tests {
 
     #[test]
     fn concurrent_writes_both_stay_and_the_earlier_loses_once() {
-        let (london, paris) = (
-            written(&blank(), "london", "tea", 1),
-            written(&blank(), "paris", "wine", 2),
-        );
+        let (london, paris) =
+            (written(&blank(), "london", "tea", 1), written(&blank(), "paris", "wine", 2));
         let both = merged(&london, &paris);
         assert_eq!(values(&both.siblings), ["tea", "wine"]);
         assert_eq!(values(both.winner()), ["wine"]);
@@ -140,10 +125,7 @@ mod tests {
     #[test]
     fn siblings_without_dots_go_only_to_a_descendant() {
         let undotted = |mut object: Object| {
-            object
-                .siblings
-                .iter_mut()
-                .for_each(|sibling| sibling.dot = None);
+            object.siblings.iter_mut().for_each(|sibling| sibling.dot = None);
             object
         };
         let first = undotted(written(&blank(), "london", "old", 1));

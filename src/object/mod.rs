@@ -79,15 +79,8 @@ impl Sibling {
 
     fn size(&self) -> usize {
         const VERSION_BYTES: usize = 48;
-        let Content {
-            content_type,
-            meta,
-            value,
-        } = &self.content;
-        let meta_bytes: usize = meta
-            .iter()
-            .map(|(name, value)| name.len() + value.len() + 8)
-            .sum();
+        let Content { content_type, meta, value } = &self.content;
+        let meta_bytes: usize = meta.iter().map(|(name, value)| name.len() + value.len() + 8).sum();
         VERSION_BYTES + self.origin.len() + content_type.len() + meta_bytes + value.len()
     }
 }
@@ -95,11 +88,7 @@ impl Sibling {
 impl Object {
     /// A key that has never been written: the identity of `merge`.
     pub fn empty(id: ObjectId) -> Self {
-        Self {
-            id,
-            clock: Clock::default(),
-            siblings: Vec::new(),
-        }
+        Self { id, clock: Clock::default(), siblings: Vec::new() }
     }
 
     /// Records a local write by `actor`. It supersedes the siblings that its context covers.
@@ -140,12 +129,8 @@ impl Object {
 
     /// About how many bytes it takes when encoded.
     pub fn size(&self) -> usize {
-        let clock_bytes: usize = self
-            .clock
-            .entries()
-            .iter()
-            .map(|entry| entry.actor.len() + 16)
-            .sum();
+        let clock_bytes: usize =
+            self.clock.entries().iter().map(|entry| entry.actor.len() + 16).sum();
         self.id.size() + clock_bytes + self.siblings.iter().map(Sibling::size).sum::<usize>()
     }
 }

@@ -33,24 +33,15 @@ pub struct History {
 impl History {
     /// The position of `offset` as seen from the open epoch, which holds all that came before it.
     pub fn position(&self, offset: u64) -> Position {
-        Position {
-            log: self.log,
-            epoch: self.epochs.last().map_or(0, |epoch| epoch.id),
-            offset,
-        }
+        Position { log: self.log, epoch: self.epochs.last().map_or(0, |epoch| epoch.id), offset }
     }
 
     /// Whether everything up to `position` is part of this log's past. After a restore it is not.
     pub fn contains(&self, position: Position) -> bool {
-        let index = self
-            .epochs
-            .iter()
-            .position(|epoch| epoch.id == position.epoch);
+        let index = self.epochs.iter().position(|epoch| epoch.id == position.epoch);
         self.log == position.log
             && index.is_some_and(|index| {
-                self.epochs
-                    .get(index + 1)
-                    .is_none_or(|next| position.offset <= next.start)
+                self.epochs.get(index + 1).is_none_or(|next| position.offset <= next.start)
             })
     }
 
@@ -79,16 +70,10 @@ impl FromStr for Position {
     fn from_str(token: &str) -> Result<Self, BadPosition> {
         let mut parts = token.splitn(3, '-');
         let mut next = |radix| {
-            let number = parts
-                .next()
-                .and_then(|part| u64::from_str_radix(part, radix).ok());
+            let number = parts.next().and_then(|part| u64::from_str_radix(part, radix).ok());
             number.ok_or_else(|| BadPosition(token.to_owned()))
         };
-        Ok(Self {
-            log: next(16)?,
-            epoch: next(16)?,
-            offset: next(10)?,
-        })
+        Ok(Self { log: next(16)?, epoch: next(16)?, offset: next(10)? })
     }
 }
 
@@ -98,31 +83,18 @@ mod tests {
 
     #[test]
     fn a_restored_log_disowns_what_it_lost() {
-        let before = History {
-            log: 7,
-            epochs: vec![Epoch { id: 1, start: 0 }],
-        };
+        let before = History { log: 7, epochs: vec![Epoch { id: 1, start: 0 }] };
         let mut restored = before.clone();
         restored.epochs.push(Epoch { id: 2, start: 200 });
         assert!(restored.contains(before.position(200)));
         assert!(!restored.contains(before.position(400)));
         assert!(restored.contains(restored.position(400)));
-        assert!(
-            !History {
-                log: 8,
-                ..before.clone()
-            }
-            .contains(before.position(0))
-        );
+        assert!(!History { log: 8, ..before.clone() }.contains(before.position(0)));
     }
 
     #[test]
     fn a_position_prints_as_one_token() {
-        let position = Position {
-            log: u64::MAX,
-            epoch: 10,
-            offset: 42,
-        };
+        let position = Position { log: u64::MAX, epoch: 10, offset: 42 };
         assert_eq!(position.to_string().parse::<Position>().unwrap(), position);
         assert!("42".parse::<Position>().is_err());
     }

@@ -48,10 +48,7 @@ impl Clock {
 
     /// Whether this clock has seen everything that `other` has.
     pub fn descends(&self, other: &Self) -> bool {
-        other
-            .0
-            .iter()
-            .all(|entry| self.counter(&entry.actor) >= entry.counter)
+        other.0.iter().all(|entry| self.counter(&entry.actor) >= entry.counter)
     }
 
     pub fn join(&mut self, other: &Self) {
@@ -62,22 +59,12 @@ impl Clock {
     /// Counts one more write by `actor`, and names it.
     pub fn advance(&mut self, actor: &Name) -> Dot {
         let index = self.find(actor).unwrap_or_else(|index| {
-            self.0.insert(
-                index,
-                ClockEntry {
-                    actor: actor.clone(),
-                    counter: 0,
-                    timestamp: 0,
-                },
-            );
+            self.0.insert(index, ClockEntry { actor: actor.clone(), counter: 0, timestamp: 0 });
             index
         });
         let entry = &mut self.0[index];
         entry.counter = entry.counter.saturating_add(1);
-        Dot {
-            actor: actor.clone(),
-            counter: entry.counter,
-        }
+        Dot { actor: actor.clone(), counter: entry.counter }
     }
 
     fn find(&self, actor: &Name) -> Result<usize, usize> {

@@ -43,10 +43,7 @@ pub struct ConflictLog {
 
 impl ConflictLog {
     pub(super) fn open(disk: &Disk, max_bytes: u64) -> Result<Self> {
-        Ok(Self {
-            shelf: Shelf::open(disk, "conflicts")?,
-            max_bytes,
-        })
+        Ok(Self { shelf: Shelf::open(disk, "conflicts")?, max_bytes })
     }
 
     /// Records losers durably, each once, and ages the oldest out at the cap. Blocks.
@@ -55,10 +52,7 @@ impl ConflictLog {
             return Ok(());
         }
         self.shelf.add(
-            conflicts
-                .into_iter()
-                .map(|conflict| (conflict.fingerprint(), conflict))
-                .collect(),
+            conflicts.into_iter().map(|conflict| (conflict.fingerprint(), conflict)).collect(),
         )?;
         if self.shelf.counts().bytes > self.max_bytes {
             // A tenth at a time, so that a full log does not cost every commit a second fsync.

@@ -39,22 +39,14 @@ struct Owner {
 impl Disk {
     pub(super) fn open(config: &Config) -> Result<Self> {
         let path = config.data_dir.to_path_buf();
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&path)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         let db = Database::builder(path.join("db"))
             .cache_size(CACHE_BYTES)
             .max_journaling_size(MAX_JOURNAL_BYTES)
             .journal_compression(CompressionType::None)
             .open()?;
         let state = small_keyspace(&db, "state")?;
-        let disk = Self {
-            db,
-            state,
-            path,
-            reserve_bytes: config.limits.disk_reserve.0,
-        };
+        let disk = Self { db, state, path, reserve_bytes: config.limits.disk_reserve.0 };
         disk.claim(config.store.kind())?;
         Ok(disk)
     }
@@ -66,9 +58,7 @@ impl Disk {
                 "it has format {format} and this rabld reads format {FORMAT}; run the release that wrote it, or a later one"
             )));
         }
-        let owner = self.load("owner")?.unwrap_or(Owner {
-            store_kind: store_kind.into(),
-        });
+        let owner = self.load("owner")?.unwrap_or(Owner { store_kind: store_kind.into() });
         if owner.store_kind != store_kind {
             return Err(StoreError::Refused(format!(
                 "it belongs to a store of kind {:?}, not {store_kind:?}; set a different data_dir",
@@ -92,10 +82,7 @@ impl Disk {
 
     /// Reads a small named record, such as a cursor.
     pub fn load<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        self.state
-            .get(name)?
-            .map(|bytes| decode(&bytes))
-            .transpose()
+        self.state.get(name)?.map(|bytes| decode(&bytes)).transpose()
     }
 
     /// Adds a named record to a batch.
@@ -136,10 +123,7 @@ impl Disk {
 
     /// After a failed write fjall takes no more until it is opened again.
     pub fn needs_reopening(&self) -> bool {
-        matches!(
-            self.db.persist(PersistMode::Buffer),
-            Err(fjall::Error::Poisoned)
-        )
+        matches!(self.db.persist(PersistMode::Buffer), Err(fjall::Error::Poisoned))
     }
 }
 
@@ -157,9 +141,7 @@ pub fn encode(record: &impl Serialize) -> Vec<u8> {
 /// Reads the record at the start of `bytes`.
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     rmp_serde::from_slice(bytes).map_err(|error| {
-        StoreError::Unavailable(format!(
-            "a record in the data directory is unreadable: {error}"
-        ))
+        StoreError::Unavailable(format!("a record in the data directory is unreadable: {error}"))
     })
 }
 

@@ -70,7 +70,8 @@ pub trait Store: Send + Sync + 'static {
     /// Empty if the key is missing, deleted or expired.
     async fn get(&self, id: ObjectId) -> Result<Vec<Sibling>>;
 
-    /// Fails, with the cause and the mend, while the store cannot replicate. Called every second.
+    /// Fails, with the cause and the mend, while the store cannot replicate. Called often.
+    /// [`StoreError::Refused`] is a fault that does not keep this daemon from applying.
     async fn health(&self) -> Result<()>;
 
     /// Finishes the work in hand and stops the store's own tasks.

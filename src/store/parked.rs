@@ -59,12 +59,8 @@ pub struct Parking {
 impl Parking {
     pub(super) fn open(disk: &Disk, max_bytes: u64) -> Result<Self> {
         let shelf = Shelf::open(disk, "parked")?;
-        let parking = Self {
-            shelf,
-            max_bytes,
-            tallies: Mutex::default(),
-            editing: Mutex::default(),
-        };
+        let parking =
+            Self { shelf, max_bytes, tallies: Mutex::default(), editing: Mutex::default() };
         for pair in parking.shelf.after(0) {
             parking.count(&pair?.1, 1);
         }
@@ -83,12 +79,8 @@ impl Parking {
                 "parked items fill parked.max_size; free room with `rablctl parked retry` or `discard`".into(),
             ));
         }
-        let added = self.shelf.add(
-            items
-                .into_iter()
-                .map(|item| (item.fingerprint(), item))
-                .collect(),
-        )?;
+        let added =
+            self.shelf.add(items.into_iter().map(|item| (item.fingerprint(), item)).collect())?;
         added.iter().for_each(|item| self.count(item, 1));
         Ok(added.len() as u64)
     }

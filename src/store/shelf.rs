@@ -90,11 +90,7 @@ impl<T: Serialize + DeserializeOwned> Shelf<T> {
     pub(super) fn remove(&self, numbers: &[u64]) -> Result<Vec<T>> {
         self.edit(|batch, counts| {
             let mut removed = Vec::new();
-            for number in numbers
-                .iter()
-                .copied()
-                .collect::<std::collections::BTreeSet<_>>()
-            {
+            for number in numbers.iter().copied().collect::<std::collections::BTreeSet<_>>() {
                 if let Some(bytes) = self.keyspace.get(key(ITEM, number))? {
                     removed.push(self.drop_item(batch, counts, number, &bytes)?);
                 }
@@ -124,15 +120,10 @@ impl<T: Serialize + DeserializeOwned> Shelf<T> {
         after: u64,
     ) -> impl Iterator<Item = Result<(u64, fjall::Slice)>> + use<T> {
         let first = after.max(self.counts().floor).saturating_add(1);
-        self.keyspace
-            .range(key(ITEM, first)..=key(ITEM, u64::MAX))
-            .map(|guard| {
-                let (key, bytes) = guard.into_inner()?;
-                Ok((
-                    key.last_chunk().copied().map_or(0, u64::from_be_bytes),
-                    bytes,
-                ))
-            })
+        self.keyspace.range(key(ITEM, first)..=key(ITEM, u64::MAX)).map(|guard| {
+            let (key, bytes) = guard.into_inner()?;
+            Ok((key.last_chunk().copied().map_or(0, u64::from_be_bytes), bytes))
+        })
     }
 
     fn drop_item(

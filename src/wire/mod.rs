@@ -73,10 +73,7 @@ impl Message {
         let mut deserializer = rmp_serde::Deserializer::new(&mut reader);
         deserializer.set_max_depth(MAX_DEPTH);
         let envelope = serde::Deserialize::deserialize(&mut deserializer).map_err(malformed)?;
-        Ok(Self {
-            envelope,
-            payload: bytes.slice_ref(&rest[reader.position() as usize..]),
-        })
+        Ok(Self { envelope, payload: bytes.slice_ref(&rest[reader.position() as usize..]) })
     }
 }
 
@@ -94,14 +91,7 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, WireError> {
 
 /// The cause may quote the message, so it is cut short and escaped.
 fn malformed(cause: impl ToString) -> WireError {
-    WireError::Malformed(
-        cause
-            .to_string()
-            .chars()
-            .take(200)
-            .flat_map(char::escape_debug)
-            .collect(),
-    )
+    WireError::Malformed(cause.to_string().chars().take(200).flat_map(char::escape_debug).collect())
 }
 
 #[cfg(test)]
@@ -112,22 +102,9 @@ mod tests {
     use crate::object::{Position, histories::*};
 
     fn message(number: u64, payload: Bytes) -> Message {
-        let transmission = Transmission {
-            session: number,
-            sequence: !number,
-            settled: number / 2,
-        };
-        let body = Body::Piece(Piece {
-            transmission,
-            parcel: number,
-            index: 0,
-            last: true,
-        });
-        let position = Position {
-            log: number,
-            epoch: 1,
-            offset: 2,
-        };
+        let transmission = Transmission { session: number, sequence: !number, settled: number / 2 };
+        let body = Body::Piece(Piece { transmission, parcel: number, index: 0, last: true });
+        let position = Position { log: number, epoch: 1, offset: 2 };
         let envelope = Envelope {
             site: "london".into(),
             node: "main".into(),
@@ -140,9 +117,7 @@ mod tests {
     }
 
     fn sealed(checked: &[u8]) -> Bytes {
-        [MAGIC, &xxh3_64(checked).to_be_bytes()[..], checked]
-            .concat()
-            .into()
+        [MAGIC, &xxh3_64(checked).to_be_bytes()[..], checked].concat().into()
     }
 
     proptest! {
@@ -182,10 +157,7 @@ mod tests {
         let huge_string = [VERSION, 0x96, 0xdb, 0xff, 0xff, 0xff, 0xff];
         let nested = [&[VERSION, 0x81, 0xa1, b'x'][..], &[0x91; 100_000]].concat();
         for checked in [&huge_string[..], &nested] {
-            assert!(matches!(
-                Message::decode(&sealed(checked)),
-                Err(WireError::Malformed(_))
-            ));
+            assert!(matches!(Message::decode(&sealed(checked)), Err(WireError::Malformed(_))));
         }
         assert!(Parcel::unpack(&[0x92, 0xdd, 0xff, 0xff, 0xff, 0xff]).is_err());
     }

@@ -30,18 +30,11 @@ impl Commits {
 impl<O: Borrow<Object> + Serialize> Parcel<O> {
     /// The payloads of its pieces, each compressed alone, and their size before that.
     pub fn pack(self, piece_bytes: usize) -> (Vec<Bytes>, usize) {
-        let mut plain = Vec::with_capacity(
-            self.objects
-                .iter()
-                .map(|object| object.borrow().size() + 32)
-                .sum(),
-        );
+        let mut plain =
+            Vec::with_capacity(self.objects.iter().map(|object| object.borrow().size() + 32).sum());
         super::write(&mut plain, &self);
         drop(self);
-        (
-            plain.chunks(piece_bytes).map(compress).collect(),
-            plain.len(),
-        )
+        (plain.chunks(piece_bytes).map(compress).collect(), plain.len())
     }
 }
 
@@ -49,12 +42,7 @@ impl Parcel {
     /// Reads a parcel from its pieces, decompressed and joined.
     pub fn unpack(plain: &[u8]) -> Result<Self, WireError> {
         let parcel: Self = super::read(plain)?;
-        let timed: u64 = parcel
-            .commits
-            .0
-            .iter()
-            .map(|(_, count)| u64::from(*count))
-            .sum();
+        let timed: u64 = parcel.commits.0.iter().map(|(_, count)| u64::from(*count)).sum();
         if timed > parcel.objects.len() as u64 {
             return Err(super::malformed("it times more objects than it holds"));
         }

@@ -24,9 +24,7 @@ thread_local! {
 
 pub fn compress(plain: &[u8]) -> Bytes {
     match looks_compressible(plain).then(|| shrink(plain)).flatten() {
-        Some(frame) => [&[ZSTD][..], &(plain.len() as u32).to_be_bytes(), &frame]
-            .concat()
-            .into(),
+        Some(frame) => [&[ZSTD][..], &(plain.len() as u32).to_be_bytes(), &frame].concat().into(),
         None => [&[PLAIN], plain].concat().into(),
     }
 }
@@ -37,10 +35,7 @@ pub fn decompress(payload: &Bytes) -> Result<Bytes, WireError> {
         [ZSTD, a, b, c, d, ref frame @ ..] => {
             let claimed = u32::from_be_bytes([a, b, c, d]) as usize;
             if claimed > MAX_PAYLOAD_BYTES {
-                return Err(WireError::TooLarge {
-                    claimed,
-                    limit: MAX_PAYLOAD_BYTES,
-                });
+                return Err(WireError::TooLarge { claimed, limit: MAX_PAYLOAD_BYTES });
             }
             let mut plain = Vec::with_capacity(claimed);
             DECOMPRESSOR
@@ -66,9 +61,7 @@ fn looks_compressible(plain: &[u8]) -> bool {
 
 /// The zstd frame, if it saves a tenth.
 fn shrink(plain: &[u8]) -> Option<Vec<u8>> {
-    let frame = COMPRESSOR
-        .with_borrow_mut(|zstd| zstd.compress(plain))
-        .ok()?;
+    let frame = COMPRESSOR.with_borrow_mut(|zstd| zstd.compress(plain)).ok()?;
     (frame.len() + size_of::<u32>() < plain.len() / 10 * 9).then_some(frame)
 }
 
@@ -91,15 +84,9 @@ mod tests {
     #[test]
     fn a_payload_cannot_decompress_past_the_limit_or_its_claim() {
         let honest = compress(&vec![0; MAX_PAYLOAD_BYTES + 1]);
-        assert!(matches!(
-            decompress(&honest),
-            Err(WireError::TooLarge { .. })
-        ));
+        assert!(matches!(decompress(&honest), Err(WireError::TooLarge { .. })));
         let mut lying = honest.to_vec();
         lying[1..5].copy_from_slice(&100_u32.to_be_bytes());
-        assert!(matches!(
-            decompress(&lying.into()),
-            Err(WireError::Malformed(_))
-        ));
+        assert!(matches!(decompress(&lying.into()), Err(WireError::Malformed(_))));
     }
 }

@@ -58,17 +58,11 @@ impl Change {
     }
 
     pub fn applied(object: Arc<Object>, origin: &Site) -> Self {
-        Self {
-            origin: Some(origin.clone()),
-            ..Self::local(object, false)
-        }
+        Self { origin: Some(origin.clone()), ..Self::local(object, false) }
     }
 
     pub fn at(self, time_us: u64) -> Entry {
-        Entry {
-            time_us,
-            event: Event::Change(self),
-        }
+        Entry { time_us, event: Event::Change(self) }
     }
 }
 

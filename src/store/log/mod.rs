@@ -81,14 +81,10 @@ impl ChangeLog {
             }
             None => floor,
         };
-        let mut history = disk.load("log.history")?.unwrap_or_else(|| History {
-            log: random_id(),
-            epochs: Vec::new(),
-        });
-        history.epochs.push(Epoch {
-            id: random_id(),
-            start: head.offset,
-        });
+        let mut history = disk
+            .load("log.history")?
+            .unwrap_or_else(|| History { log: random_id(), epochs: Vec::new() });
+        history.epochs.push(Epoch { id: random_id(), start: head.offset });
         let history = history.latest(MAX_EPOCHS);
         disk.save("log.history", &history)?;
         Ok(Self {
@@ -136,10 +132,7 @@ impl ChangeLog {
         let mut head = self.extent().head;
         let mut segments = Vec::new();
         for entries in Segment::split(entries) {
-            let segment = Segment {
-                before: head,
-                entries,
-            };
+            let segment = Segment { before: head, entries };
             let bytes = segment.encode(keep);
             head = end_of(&segment, bytes.len());
             batch.insert(&self.segments, head.offset.to_be_bytes(), bytes);
@@ -148,9 +141,7 @@ impl ChangeLog {
         self.disk.commit(batch)?;
         if !segments.is_empty() {
             let mut recent = self.recent.lock();
-            segments
-                .into_iter()
-                .for_each(|segment| recent.push(segment));
+            segments.into_iter().for_each(|segment| recent.push(segment));
             drop(recent);
             self.extent.send_modify(|extent| extent.head = head);
         }
@@ -159,14 +150,7 @@ impl ChangeLog {
 
     /// Logs, with `batch`, that a bucket or the whole store holds changes that the log does not name. Blocks.
     pub fn append_gap(&self, batch: OwnedWriteBatch, bucket: Option<Bucket>) -> Result<()> {
-        self.append(
-            batch,
-            vec![Entry {
-                time_us: now_us(),
-                event: Event::Gap(bucket),
-            }],
-            Keep::Keys,
-        )
+        self.append(batch, vec![Entry { time_us: now_us(), event: Event::Gap(bucket) }], Keep::Keys)
     }
 
     /// A view of the database that holds exactly what is logged up to the position. Blocks.
@@ -188,9 +172,8 @@ impl ChangeLog {
         blocking(move || {
             let head = log.extent().head.offset;
             let stored = log.segments.range(key_after(after)..=head.to_be_bytes());
-            let mut segments = stored
-                .map(|guard| Segment::decode(&guard.value()?).map(Arc::new))
-                .peekable();
+            let mut segments =
+                stored.map(|guard| Segment::decode(&guard.value()?).map(Arc::new)).peekable();
             match segments.peek() {
                 Some(Ok(first)) if first.before.offset > after => Err(log.trimmed(after)),
                 None => Err(log.trimmed(after)),
@@ -229,11 +212,8 @@ impl ChangeLog {
         let Extent { floor, head } = self.extent();
         let mut pins = self.pins.lock();
         pins.retain(|pin| pin.strong_count() > 0);
-        let pinned = pins
-            .iter()
-            .filter_map(Weak::upgrade)
-            .map(|pin| pin.load(Ordering::Relaxed))
-            .min();
+        let pinned =
+            pins.iter().filter_map(Weak::upgrade).map(|pin| pin.load(Ordering::Relaxed)).min();
         drop(pins);
         let passed = pinned.unwrap_or(head.offset);
         self.recent.lock().forget_through(passed);
@@ -243,10 +223,7 @@ impl ChangeLog {
         for guard in self.segments.range(key_after(floor.offset)..) {
             let (key, bytes) = guard.into_inner()?;
             let Header { before, time_us } = decode(&bytes)?;
-            let last_offset = key
-                .last_chunk()
-                .copied()
-                .map_or(u64::MAX, u64::from_be_bytes);
+            let last_offset = key.last_chunk().copied().map_or(u64::MAX, u64::from_be_bytes);
             let too_big = head.stored_bytes.saturating_sub(before.stored_bytes) > limits.max_size.0;
             let unneeded = last_offset <= passed && time_us < old_before_us;
             if last_offset > head.offset
@@ -268,10 +245,7 @@ impl ChangeLog {
     }
 
     fn trimmed(&self, offset: u64) -> StoreError {
-        StoreError::Trimmed {
-            offset,
-            floor: self.extent().floor.offset,
-        }
+        StoreError::Trimmed { offset, floor: self.extent().floor.offset }
     }
 }
 

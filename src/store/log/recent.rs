@@ -29,29 +29,17 @@ impl Recent {
     }
 
     pub fn forget_through(&mut self, offset: u64) {
-        while self
-            .segments
-            .front()
-            .is_some_and(|(segment, _)| segment.last_offset() <= offset)
-        {
+        while self.segments.front().is_some_and(|(segment, _)| segment.last_offset() <= offset) {
             self.pop();
         }
     }
 
     /// The segments that hold the entries after `offset`, if the first of them is still here.
     pub fn after(&self, offset: u64) -> Option<impl Iterator<Item = Arc<Segment>>> {
-        let first = self
-            .segments
-            .partition_point(|(segment, _)| segment.last_offset() <= offset);
-        let held = self
-            .segments
-            .get(first)
-            .is_some_and(|(segment, _)| segment.before.offset <= offset);
-        held.then(|| {
-            self.segments
-                .range(first..)
-                .map(|(segment, _)| segment.clone())
-        })
+        let first = self.segments.partition_point(|(segment, _)| segment.last_offset() <= offset);
+        let held =
+            self.segments.get(first).is_some_and(|(segment, _)| segment.before.offset <= offset);
+        held.then(|| self.segments.range(first..).map(|(segment, _)| segment.clone()))
     }
 
     fn pop(&mut self) {

@@ -92,16 +92,11 @@ impl Segment {
         let time_us = self.entries.last().map_or(0, |entry| entry.time_us);
         let objects: Vec<Option<&Object>> = match keep {
             Keep::Keys => Vec::new(),
-            Keep::Objects => self
-                .entries
-                .iter()
-                .map(|entry| entry.change()?.object.as_deref())
-                .collect(),
+            Keep::Objects => {
+                self.entries.iter().map(|entry| entry.change()?.object.as_deref()).collect()
+            }
         };
-        let mut bytes = encode(&Header {
-            before: self.before,
-            time_us,
-        });
+        let mut bytes = encode(&Header { before: self.before, time_us });
         rmp_serde::encode::write(&mut bytes, &(&self.entries, objects))
             .expect("entries always serialise");
         bytes
@@ -116,9 +111,6 @@ impl Segment {
                 change.object = object;
             }
         }
-        Ok(Self {
-            before: header.before,
-            entries,
-        })
+        Ok(Self { before: header.before, entries })
     }
 }

@@ -1,0 +1,1 @@
+//! Confirmed publishing to a topic exchange.

@@ -1,0 +1,1 @@
+//! rablctl's commands.

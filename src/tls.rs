@@ -1,0 +1,56 @@
+//! TLS for outgoing connections. Certificates are always verified.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use rustls::{
+    ClientConfig, RootCertStore,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+
+use crate::config::ClientTls;
+
+/// The one provider for every TLS connection, in or out.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds without cmake")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// Trusts the given authority alone, or else the system's. Blocks.
+pub fn client_config(tls: &ClientTls) -> Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match &tls.ca_file {
+        Some(file) => certificates(file)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    match (&tls.cert_file, &tls.key_file) {
+        (Some(cert_file), Some(key_file)) => builder
+            .with_client_auth_cert(certificates(cert_file)?, private_key(key_file)?)
+            .with_context(|| {
+                format!("{} is not the key of {}", key_file.display(), cert_file.display())
+            }),
+        _ => Ok(builder.with_no_client_auth()),
+    }
+}
+
+pub fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let chain =
+        CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let chain =
+        chain.with_context(|| format!("cannot read the certificates in {}", file.display()))?;
+    ensure!(!chain.is_empty(), "{} holds no PEM certificate", file.display());
+    Ok(chain)
+}
+
+pub fn private_key(file: &Path) -> Result<PrivateKeyDer<'static>> {
+    let pem = std::fs::read(file)
+        .with_context(|| format!("cannot read the key in {}", file.display()))?;
+    // The parser's own error may quote the file.
+    PrivateKeyDer::from_pem_slice(&pem)
+        .ok()
+        .with_context(|| format!("{} holds no unencrypted PEM key", file.display()))
+}
