@@ -74,6 +74,9 @@ impl Peer {
         }
         if self.config.direction.sends() {
             self.pin.set(ledger.cursor);
+            if ledger.debt().is_none() {
+                self.store.delivered(&self.name, ledger.cursor);
+            }
         }
         *saved = ledger;
         Ok(())

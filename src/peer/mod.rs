@@ -169,6 +169,7 @@ impl Peer {
         self.store.settle().await.map_err(|error| error.to_string())?;
         let head = self.local.log.head().offset;
         tokio::time::timeout(FRESH_NEWS_TIMEOUT, self.exchange_heartbeats()).await.ok();
+        self.store.others_delivered(&self.name).await.map_err(|error| error.to_string())?;
         let owed = self
             .until(|state| (state.sender.cursor() >= head).then(|| state.ledger.debt().cloned()))
             .await;

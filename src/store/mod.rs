@@ -102,6 +102,15 @@ pub trait Store: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// Hears, often, that a peer has applied this daemon's log up to `offset`. It must not wait.
+    fn delivered(&self, _peer: &Site, _offset: u64) {}
+
+    /// Where a site has several daemons, returns once the peer has applied what the others had to
+    /// send at the time of the call.
+    async fn others_delivered(&self, _peer: &Site) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether this daemon runs the chores that only one of a site's daemons should.
     async fn leads(&self) -> bool {
         true
