@@ -1,0 +1,157 @@
+//! Listings and index queries. Each reads one snapshot, a page at a time.
+
+use std::ops::Bound;
+
+use fjall::Readable;
+use futures_util::{StreamExt, stream, stream::BoxStream};
+
+use super::{
+    Embedded,
+    index::{self, Term, Validity},
+    keys,
+    large::Reader,
+    record, view,
+};
+use crate::{
+    clock::now_us,
+    object::{Bucket, Name},
+    store::{Found, Result, blocking, decode},
+};
+
+const PAGE_BYTES: usize = 1 << 20;
+/// What an item costs in memory beside its bytes.
+const ITEM_BYTES: usize = 128;
+
+pub type Pages<T> = BoxStream<'static, Result<Vec<T>>>;
+
+/// Runs a blocking iterator off the async threads, no faster than its pages are taken.
+pub(super) fn in_pages<T: Send + 'static>(
+    items: impl Iterator<Item = Result<T>> + Send + 'static,
+    size: fn(&T) -> usize,
+) -> Pages<T> {
+    let next_page = move |mut items: std::iter::Fuse<_>| {
+        blocking(move || {
+            let (mut page, mut bytes) = (Vec::new(), 0);
+            while bytes < PAGE_BYTES
+                && let Some(item) = items.next()
+            {
+                let item: T = item?;
+                bytes += size(&item) + ITEM_BYTES;
+                page.push(item);
+            }
+            Ok((!page.is_empty()).then_some((page, items)))
+        })
+    };
+    stream::try_unfold(items.fuse(), next_page).boxed()
+}
+
+/// An index query. Both ends of its range are included.
+pub struct Query {
+    pub bucket: Bucket,
+    pub over: Over,
+    /// The last result of the page before.
+    pub after: Option<Hit>,
+    pub limit: usize,
+}
+
+pub enum Over {
+    /// The keys themselves: all, or a range.
+    Keys(Option<(Name, Name)>),
+    Field {
+        field: Name,
+        from: Term,
+        to: Term,
+    },
+}
+
+/// Results come in the order of their terms, and then of their keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hit {
+    /// `None` where the key is the term.
+    pub term: Option<Term>,
+    pub key: Name,
+}
+
+type Range = (Bound<Vec<u8>>, Bound<Vec<u8>>);
+
+/// From `start`, or from just past `after` if that is later, to just before `end`.
+fn range(start: Vec<u8>, after: Option<Vec<u8>>, end: Vec<u8>) -> Range {
+    let past = after.map(|key| [&key[..], &[0]].concat());
+    let start = start.max(past.unwrap_or_default()).min(end.clone());
+    (Bound::Included(start), Bound::Excluded(end))
+}
+
+impl Embedded {
+    pub fn query(&self, query: Query) -> Pages<Hit> {
+        let Query { bucket, over, after, limit } = query;
+        let reader = Reader::now(&self.tables);
+        let allow_mult = self.buckets.policy(&bucket).allow_mult;
+        let size = |hit: &Hit| match &hit.term {
+            Some(Term::Bin(term)) => hit.key.len() + term.len(),
+            _ => hit.key.len(),
+        };
+        match over {
+            Over::Keys(bounds) => {
+                let prefix = keys::of_bucket(&bucket);
+                let key = |key: &[u8]| [&prefix, key].concat();
+                let (start, end) = match bounds {
+                    Some((from, to)) => (key(&from), [key(&to), vec![0]].concat()),
+                    None => (prefix.clone(), keys::past(prefix.clone())),
+                };
+                let range = range(start, after.map(|hit| key(&hit.key)), end);
+                let hits = live_keys(reader, range, allow_mult);
+                let hits = hits.map(|key| key.map(|key| Hit { term: None, key }));
+                in_pages(hits.take(limit), size)
+            }
+            Over::Field { field, from, to } => {
+                let prefix = |term: &Term| term.prefix(&bucket, &field);
+                let after = after.and_then(|hit| Some([&prefix(&hit.term?), &*hit.key].concat()));
+                let range = range(prefix(&from), after, keys::past(prefix(&to)));
+                let now_us = now_us();
+                let hits = reader.snapshot.range(&self.tables.index, range).map(move |guard| {
+                    let (entry, validity) = guard.into_inner()?;
+                    let (term, key) = index::parse_entry(&entry);
+                    let holds = decode::<Validity>(&validity)?.holds(allow_mult, now_us);
+                    let term = Some(term);
+                    Ok(holds.then_some(Hit { term, key }))
+                });
+                in_pages(hits.filter_map(Result::transpose).take(limit), size)
+            }
+        }
+    }
+
+    /// The buckets of one type that hold a value.
+    pub fn list_buckets(&self, kind: &[u8]) -> Pages<Name> {
+        let (reader, buckets) = (Reader::now(&self.tables), self.buckets.clone());
+        let used = reader.snapshot.prefix(&self.tables.sizes, keys::of_kind(kind));
+        let names = used.map(move |guard| {
+            let prefix = guard.key()?.to_vec();
+            let bucket = keys::to_object(&prefix).bucket;
+            let range = range(prefix.clone(), None, keys::past(prefix));
+            let mut live = live_keys(reader.clone(), range, buckets.policy(&bucket).allow_mult);
+            Ok(live.next().transpose()?.map(|_| bucket.name))
+        });
+        in_pages(names.filter_map(Result::transpose), |name| name.len())
+    }
+}
+
+fn live_keys(reader: Reader, range: Range, allow_mult: bool) -> impl Iterator<Item = Result<Name>> {
+    // A step gives its key or its record's length, not both, so two iterators go side by side.
+    let steps = || reader.snapshot.range(&reader.tables.objects, range.clone());
+    let (pairs, now_us) = (steps().zip(steps()), now_us());
+    let keys = pairs.map(move |(step, twin)| {
+        if record::is_surely_live(twin.size()? as usize) {
+            return Ok(Some(keys::to_object(&step.key()?).key));
+        }
+        Ok(match reader.tables.load_next(step)? {
+            Found::Object(mut object) => {
+                object.expire(now_us);
+                let is_live = !view::shown(&object, allow_mult).is_empty();
+                is_live.then_some(object.id.key)
+            }
+            Found::Damaged(id) => Some(id.key),
+            Found::Missing => None,
+        })
+    });
+    keys.filter_map(Result::transpose)
+}

@@ -1,0 +1,142 @@
+//! The store's keyspaces, and reading objects from them.
+
+use std::{cell::OnceCell, collections::BTreeSet, io::ErrorKind, sync::Arc};
+
+use fjall::{
+    CompressionType, Guard, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, LsmError, Slice,
+    compaction::Leveled,
+    config::{
+        BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry,
+        PartitioningPolicy, PinningPolicy,
+    },
+};
+use parking_lot::Mutex;
+
+use super::{keys, record};
+use crate::{
+    object::ObjectId,
+    store::{Disk, Found, Result, StoreError},
+};
+
+/// The database keeps up to five of each in memory when flushing falls behind.
+const OBJECTS_MEMTABLE_BYTES: u64 = 16 << 20;
+const PIECES_MEMTABLE_BYTES: u64 = 6 << 20;
+/// Records from this size up are written once, beside the tree, and compactions move only keys.
+const SEPARATE_FROM_BYTES: u32 = 256;
+/// Levels are sized in tables. A flush holds few keys, so large tables would be rewritten often.
+const TABLE_BYTES: u64 = 4 << 20;
+const MAX_DAMAGED_LISTED: usize = 10_000;
+
+pub struct Tables {
+    pub disk: Disk,
+    /// An object's key to its [record].
+    pub objects: Keyspace,
+    /// The pieces of [large](super::large) values.
+    pub pieces: Keyspace,
+    /// Secondary [indexes](super::index).
+    pub index: Keyspace,
+    /// A time, then the key of an object that has a value expiring then.
+    pub expiry: Keyspace,
+    /// A bucket's key to its properties, for those that have any set.
+    pub buckets: Keyspace,
+    /// A bucket's key to how many keys it has, tombstones included.
+    pub sizes: Keyspace,
+    /// Found damaged since the start, and not yet replaced.
+    pub damaged: Mutex<BTreeSet<ObjectId>>,
+}
+
+impl Tables {
+    pub fn open(disk: &Disk) -> Result<Self> {
+        let separated = |name, memtable_bytes| disk.db.keyspace(name, || options(memtable_bytes));
+        Ok(Self {
+            objects: separated("objects", OBJECTS_MEMTABLE_BYTES)?,
+            pieces: separated("pieces", PIECES_MEMTABLE_BYTES)?,
+            index: disk.keyspace("index")?,
+            expiry: disk.keyspace("expiry")?,
+            buckets: disk.keyspace("buckets")?,
+            sizes: disk.keyspace("sizes")?,
+            damaged: Mutex::default(),
+            disk: disk.clone(),
+        })
+    }
+
+    /// The latest state of a key. Large values are left as references.
+    pub fn load(&self, id: &ObjectId, key: &[u8]) -> Result<Found> {
+        self.interpret(id, key, self.objects.get(key))
+    }
+
+    /// The same, for one step of an iterator over `objects`.
+    pub fn load_next(&self, guard: Guard) -> Result<Found> {
+        // Reading the value may fail, and then this is the only way to learn its key.
+        let seen = OnceCell::new();
+        let read = guard.into_inner_if(|key| seen.set(key.clone()).is_ok());
+        let read = read.map(|(_, record)| record);
+        match seen.get() {
+            Some(key) => self.interpret(&keys::to_object(key), key, read),
+            None => Ok(read.map(|_| Found::Missing)?),
+        }
+    }
+
+    pub fn interpret(
+        &self,
+        id: &ObjectId,
+        key: &[u8],
+        read: fjall::Result<Option<Slice>>,
+    ) -> Result<Found> {
+        let object = match read {
+            Ok(None) => return Ok(Found::Missing),
+            Ok(Some(record)) => record::decode(id, key, &record),
+            Err(error) if is_damage(&error) => None,
+            Err(error) => return Err(error.into()),
+        };
+        Ok(object.map_or_else(
+            || {
+                self.report_damage(id);
+                Found::Damaged(id.clone())
+            },
+            Found::Object,
+        ))
+    }
+
+    pub fn report_damage(&self, id: &ObjectId) -> StoreError {
+        let error = StoreError::Damaged(Box::new(id.clone()));
+        let mut damaged = self.damaged.lock();
+        if damaged.len() < MAX_DAMAGED_LISTED && damaged.insert(id.clone()) {
+            tracing::error!("{error}");
+        }
+        error
+    }
+}
+
+pub fn is_damage(error: &fjall::Error) -> bool {
+    match error {
+        fjall::Error::Storage(LsmError::Io(error)) => error.kind() == ErrorKind::UnexpectedEof,
+        fjall::Error::Storage(error) => matches!(
+            error,
+            LsmError::ChecksumMismatch { .. }
+                | LsmError::Decompress(_)
+                | LsmError::InvalidHeader(_)
+                | LsmError::InvalidTag(_)
+                | LsmError::InvalidTrailer
+        ),
+        _ => false,
+    }
+}
+
+fn options(memtable_bytes: u64) -> KeyspaceCreateOptions {
+    let separation = KvSeparationOptions::default()
+        .separation_threshold(SEPARATE_FROM_BYTES)
+        .compression(CompressionType::None);
+    let bloom = FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(10.0));
+    KeyspaceCreateOptions::default()
+        .max_memtable_size(memtable_bytes)
+        .with_kv_separation(Some(separation))
+        .compaction_strategy(Arc::new(Leveled::default().with_table_target_size(TABLE_BYTES)))
+        .data_block_compression_policy(CompressionPolicy::all(CompressionType::None))
+        // Every write first looks its key up, so filters must never be pushed out of the cache.
+        .filter_policy(FilterPolicy::all(bloom))
+        .filter_block_partitioning_policy(PartitioningPolicy::all(false))
+        .filter_block_pinning_policy(PinningPolicy::all(true))
+        .index_block_partitioning_policy(PartitioningPolicy::all(false))
+        .index_block_pinning_policy(PinningPolicy::all(true))
+}
