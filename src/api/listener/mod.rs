@@ -24,7 +24,6 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
@@ -41,7 +40,10 @@ pub use patience::Paced;
 use patience::{PATIENCE, Watched};
 pub use token::Token;
 
-use crate::config::ServerTls;
+use crate::{
+    config::ServerTls,
+    tls::{certificates, private_key, provider},
+};
 
 /// Further clients wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 1024;
@@ -198,16 +200,8 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
 
 fn acceptor(tls: &ServerTls) -> anyhow::Result<TlsAcceptor> {
     let (cert_file, key_file) = (tls.cert_file.display(), tls.key_file.display());
-    let chain = CertificateDer::pem_file_iter(&tls.cert_file)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("cannot read PEM certificates from the cert_file {cert_file}"))?;
-    // The parser's own message may quote the file.
-    let key = PrivateKeyDer::from_pem_file(&tls.key_file).ok().with_context(|| {
-        format!("the key_file {key_file} must be readable, and hold an unencrypted PEM private key")
-    })?;
-    #[allow(deprecated, reason = "ring is the one provider that the product builds")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = rustls::ServerConfig::builder_with_provider(provider)
+    let (chain, key) = (certificates(&tls.cert_file)?, private_key(&tls.key_file)?);
+    let config = rustls::ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)

@@ -28,10 +28,7 @@ pub enum Verdict {
 
 impl Conditions {
     pub fn of_read(headers: &HeaderMap) -> Self {
-        Self {
-            if_modified_since: date(headers, IF_MODIFIED_SINCE),
-            ..Self::of_write(headers)
-        }
+        Self { if_modified_since: date(headers, IF_MODIFIED_SINCE), ..Self::of_write(headers) }
     }
 
     pub fn of_write(headers: &HeaderMap) -> Self {
@@ -60,9 +57,7 @@ impl Conditions {
         };
         let not_modified = match &self.if_none_match {
             Some(tags) => matches(tags),
-            None => self
-                .if_modified_since
-                .is_some_and(|time| !changed_since(time)),
+            None => self.if_modified_since.is_some_and(|time| !changed_since(time)),
         };
         match (failed, not_modified) {
             (true, _) => Verdict::Failed,
@@ -84,14 +79,8 @@ fn tags(headers: &HeaderMap, name: HeaderName) -> Option<Vec<String>> {
     let mut tags = None;
     for header in headers.get_all(name) {
         let list = String::from_utf8_lossy(header.as_bytes());
-        let bare = |tag: &str| {
-            tag.trim()
-                .trim_start_matches("W/")
-                .trim_matches('"')
-                .to_owned()
-        };
-        tags.get_or_insert_with(Vec::new)
-            .extend(list.split(',').map(bare));
+        let bare = |tag: &str| tag.trim().trim_start_matches("W/").trim_matches('"').to_owned();
+        tags.get_or_insert_with(Vec::new).extend(list.split(',').map(bare));
     }
     tags
 }

@@ -44,31 +44,18 @@ struct Listing {
 impl Api {
     pub(super) async fn list_keys(&self, bucket: Bucket, params: &Params<'_>) -> Reply {
         if params.flag("props")? {
-            return Err(Failure::bad(
-                "a bucket's properties are at /buckets/BUCKET/props",
-            ));
+            return Err(Failure::bad("a bucket's properties are at /buckets/BUCKET/props"));
         }
         let listing = Listing::of_names("keys", params)?;
-        let query = Query {
-            bucket,
-            over: Over::Keys(None),
-            after: None,
-            limit: usize::MAX,
-        };
+        let query = Query { bucket, over: Over::Keys(None), after: None, limit: usize::MAX };
         listing.send(self.store.query(query)).await
     }
 
     pub(super) async fn list_buckets(&self, kind: &[u8], params: &Params<'_>) -> Reply {
         let listing = Listing::of_names("buckets", params)?;
-        let hits = |names: Vec<Name>| {
-            names
-                .into_iter()
-                .map(|key| Hit { term: None, key })
-                .collect()
-        };
-        listing
-            .send(self.store.list_buckets(kind).map_ok(hits).boxed())
-            .await
+        let hits =
+            |names: Vec<Name>| names.into_iter().map(|key| Hit { term: None, key }).collect();
+        listing.send(self.store.list_buckets(kind).map_ok(hits).boxed()).await
     }
 
     /// `path` is a field, then one term or the two ends of a range.
@@ -106,21 +93,17 @@ impl Api {
             with_terms,
             paging: limit.map(|limit| (limit, subject)),
         };
-        let query = Query {
-            bucket,
-            over,
-            after: after.transpose()?,
-            limit: limit.unwrap_or(usize::MAX),
-        };
+        let query =
+            Query { bucket, over, after: after.transpose()?, limit: limit.unwrap_or(usize::MAX) };
         listing.send(self.store.query(query)).await
     }
 }
 
 fn term(field: &Name, text: &Name) -> Result<Term, Failure> {
     Term::parse(field, text).map_err(|problem| match problem {
-        BadTerm::UnknownType => Failure::bad(format!(
-            "Invalid query: {{unknown_field_type,<<\"{field}\">>}}"
-        )),
+        BadTerm::UnknownType => {
+            Failure::bad(format!("Invalid query: {{unknown_field_type,<<\"{field}\">>}}"))
+        }
         BadTerm::NotAnInteger => Failure::bad(format!(
             "Invalid query: {{field_parsing_failed,{{<<\"{field}\">>,<<\"{text}\">>}}}}"
         )),
@@ -129,9 +112,7 @@ fn term(field: &Name, text: &Name) -> Result<Term, Failure> {
 }
 
 fn too_long() -> Failure {
-    Failure::bad(format!(
-        "an index's name and terms may have {MAX_NAME_BYTES} bytes each"
-    ))
+    Failure::bad(format!("an index's name and terms may have {MAX_NAME_BYTES} bytes each"))
 }
 
 impl Listing {
@@ -145,12 +126,7 @@ impl Listing {
                 )));
             }
         };
-        Ok(Self {
-            field,
-            framing,
-            with_terms: false,
-            paging: None,
-        })
+        Ok(Self { field, framing, with_terms: false, paging: None })
     }
 
     async fn send(self, mut pages: Pages<Hit>) -> Reply {

@@ -45,14 +45,8 @@ pub async fn serve(
     let StoreConfig::Embedded(section) = &config.store else {
         bail!("only the embedded store serves Riak's HTTP API");
     };
-    let token = section
-        .token
-        .as_ref()
-        .map(|token| token.reveal())
-        .transpose();
-    let token = token
-        .map_err(|problem| anyhow!(problem))
-        .context("store.token")?;
+    let token = section.token.as_ref().map(|token| token.reveal()).transpose();
+    let token = token.map_err(|problem| anyhow!(problem)).context("store.token")?;
     let api = Arc::new(Api {
         store,
         token: token.map(Token::new),
@@ -70,11 +64,7 @@ pub async fn serve(
 impl Api {
     async fn answer(&self, request: Request<Paced>) -> Reply {
         let (head, body) = request.into_parts();
-        if self
-            .token
-            .as_ref()
-            .is_some_and(|token| !token.admits(&head.headers))
-        {
+        if self.token.as_ref().is_some_and(|token| !token.admits(&head.headers)) {
             let mend =
                 "send store.token as a bearer token, or as the password of basic authentication";
             let mut response = Response::from(Failure::new(StatusCode::UNAUTHORIZED, mend));
@@ -111,9 +101,7 @@ impl Api {
                 let mend = format!("this path takes only {allowed}");
                 let mut response =
                     Response::from(Failure::new(StatusCode::METHOD_NOT_ALLOWED, mend));
-                response
-                    .headers_mut()
-                    .insert(ALLOW, HeaderValue::from_static(allowed));
+                response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
                 Ok(response)
             }
         }

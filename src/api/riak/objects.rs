@@ -62,10 +62,7 @@ impl Api {
         // The body comes first: closing on a client that is still sending can lose it the answer.
         let (value, _held) = self.bodies.read(body).await?;
         let returns_body = params.flag("returnbody")?;
-        let content = Content {
-            value,
-            ..described(headers)?
-        };
+        let content = Content { value, ..described(headers)? };
         let view = self.write(id, Some(content), headers).await?;
         Ok(match view.shown() {
             _ if !returns_body => reply::empty(StatusCode::NO_CONTENT),
@@ -108,9 +105,7 @@ impl Api {
         check_id(&id)?;
         let clock = |name| {
             let token = headers.get(name).filter(|token| !token.is_empty());
-            token
-                .map(|token| tokens::parse_vclock(&id, token.as_bytes()))
-                .transpose()
+            token.map(|token| tokens::parse_vclock(&id, token.as_bytes())).transpose()
         };
         let (context, unmodified) = (clock(&VCLOCK)?, clock(&IF_NOT_MODIFIED)?);
         let (conditions, by_vclock) = (Conditions::of_write(headers), unmodified.is_some());
@@ -120,19 +115,14 @@ impl Api {
                     && conditions.judge(view.shown()) == Verdict::Proceed
             })
         });
-        let put = Put {
-            id,
-            content,
-            context: context.map_or(Context::Absent, Context::Read),
-            condition,
-        };
+        let put =
+            Put { id, content, context: context.map_or(Context::Absent, Context::Read), condition };
         match self.store.write(put).await? {
             Outcome::Written(view) => Ok(view),
             Outcome::NothingToDelete => Err(Failure::not_found()),
-            Outcome::ConditionFailed if by_vclock => Err(Failure::new(
-                StatusCode::CONFLICT,
-                "the key has been modified; read it again",
-            )),
+            Outcome::ConditionFailed if by_vclock => {
+                Err(Failure::new(StatusCode::CONFLICT, "the key has been modified; read it again"))
+            }
             Outcome::ConditionFailed => Err(precondition_failed()),
         }
     }
@@ -152,15 +142,8 @@ fn described(headers: &HeaderMap) -> Result<Content, Failure> {
         Failure::bad("the request has no Content-Type; send one, such as application/octet-stream")
     })?;
     let mut meta = Vec::new();
-    for name in headers
-        .keys()
-        .filter(|name| render::is_stored(name.as_str()))
-    {
-        let values: Vec<_> = headers
-            .get_all(name)
-            .iter()
-            .map(|value| value.as_bytes())
-            .collect();
+    for name in headers.keys().filter(|name| render::is_stored(name.as_str())) {
+        let values: Vec<_> = headers.get_all(name).iter().map(|value| value.as_bytes()).collect();
         let value = values.join(&b", "[..]);
         if let Some(field) = name.as_str().strip_prefix(INDEX_HEADER_PREFIX) {
             Term::split(&value).try_for_each(|text| check_term(field, text))?;
@@ -169,28 +152,19 @@ fn described(headers: &HeaderMap) -> Result<Content, Failure> {
     }
     // The same headers in another order are the same content.
     meta.sort_unstable();
-    Ok(Content {
-        content_type: Name::new(content_type),
-        meta,
-        ..Content::default()
-    })
+    Ok(Content { content_type: Name::new(content_type), meta, ..Content::default() })
 }
 
 fn check_term(field: &str, text: &[u8]) -> Result<(), Failure> {
-    Term::parse(field.as_bytes(), text)
-        .map(drop)
-        .map_err(|problem| {
-            Failure::bad(match problem {
-                BadTerm::UnknownType => format!("Unknown field type for field: '{field}'."),
-                BadTerm::NotAnInteger => {
-                    format!(
-                        "Could not parse field '{field}', value '{}'.",
-                        Name::new(text)
-                    )
-                }
-                BadTerm::TooLong => {
-                    format!("an index's name and terms may have {MAX_NAME_BYTES} bytes each")
-                }
-            })
+    Term::parse(field.as_bytes(), text).map(drop).map_err(|problem| {
+        Failure::bad(match problem {
+            BadTerm::UnknownType => format!("Unknown field type for field: '{field}'."),
+            BadTerm::NotAnInteger => {
+                format!("Could not parse field '{field}', value '{}'.", Name::new(text))
+            }
+            BadTerm::TooLong => {
+                format!("an index's name and terms may have {MAX_NAME_BYTES} bytes each")
+            }
         })
+    })
 }

@@ -25,11 +25,7 @@ fn hook() -> Value {
 }
 
 fn to_json(bucket: &Bucket, properties: &Properties) -> Value {
-    let Policy {
-        hooked,
-        allow_mult,
-        ttl,
-    } = properties.policy;
+    let Policy { hooked, allow_mult, ttl } = properties.policy;
     let mut props = json!({
         "allow_mult": allow_mult,
         "basic_quorum": false,
@@ -72,10 +68,7 @@ fn to_json(bucket: &Bucket, properties: &Properties) -> Value {
 }
 
 fn show(bucket: &Bucket, properties: &Properties) -> Response {
-    reply::json(
-        StatusCode::OK,
-        &json!({ "props": to_json(bucket, properties) }),
-    )
+    reply::json(StatusCode::OK, &json!({ "props": to_json(bucket, properties) }))
 }
 
 pub fn of_type(kind: &Name) -> Response {
@@ -95,9 +88,7 @@ fn set(
     match name {
         "allow_mult" => policy.allow_mult = value.as_bool().ok_or("not_boolean")?,
         "postcommit" => {
-            let hooks = value
-                .as_array()
-                .filter(|hooks| hooks.iter().all(|given| *given == hook()));
+            let hooks = value.as_array().filter(|hooks| hooks.iter().all(|given| *given == hook()));
             let hooks = hooks.ok_or(
                 "the only hook is {\"mod\": \"rabl_hook\", \"fun\": \"rablicate\"}, in a list",
             )?;
@@ -107,9 +98,7 @@ fn set(
             let ttl = match value {
                 Value::Null => Some(None),
                 Value::String(text) => Policy::parse_ttl(text),
-                _ => value
-                    .as_u64()
-                    .and_then(|seconds| Policy::parse_ttl(&format!("{seconds}s"))),
+                _ => value.as_u64().and_then(|seconds| Policy::parse_ttl(&format!("{seconds}s"))),
             };
             policy.ttl =
                 ttl.ok_or("give whole seconds, a duration such as \"7days\", or \"never\"")?;
@@ -157,10 +146,7 @@ impl Api {
         }
         let (body, _held) = self.bodies.read(body).await?;
         if body.len() > MAX_BODY_BYTES {
-            return Err(Failure::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                "properties may take 64 KiB",
-            ));
+            return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "properties may take 64 KiB"));
         }
         let Given { props } = serde_json::from_slice(&body).map_err(|error| {
             Failure::bad(format!(
@@ -180,10 +166,7 @@ impl Api {
         let edited = bucket.clone();
         let edit = move |properties: &mut Properties| {
             let apply = |(name, value): (&String, _)| set(&edited, properties, name, value);
-            props
-                .iter()
-                .try_for_each(apply)
-                .map_err(|problem| StoreError::Refused(problem.into()))
+            props.iter().try_for_each(apply).map_err(|problem| StoreError::Refused(problem.into()))
         };
         self.store.edit_properties(bucket, edit).await?;
         Ok(reply::empty(StatusCode::NO_CONTENT))

@@ -54,11 +54,7 @@ pub fn quoted_etag(siblings: &[Sibling]) -> String {
 pub fn absent(view: &View) -> Response {
     let mut response = Response::from(Failure::not_found());
     if !view.object.siblings.is_empty() {
-        set(
-            response.headers_mut(),
-            VCLOCK.clone(),
-            tokens::vclock(&view.object),
-        );
+        set(response.headers_mut(), VCLOCK.clone(), tokens::vclock(&view.object));
         set(response.headers_mut(), DELETED.clone(), "true");
     }
     response
@@ -76,21 +72,11 @@ pub fn present(view: &View, shown: &[Sibling], request: &HeaderMap) -> Response 
             let (content_type, parts) = if prefers_multipart(request) {
                 multipart(view, shown)
             } else {
-                let vtags: String = shown
-                    .chunks(1)
-                    .map(|one| tokens::etag(one) + "\n")
-                    .collect();
-                (
-                    reply::TEXT.into(),
-                    vec![text(format!("Siblings:\n{vtags}"))],
-                )
+                let vtags: String = shown.chunks(1).map(|one| tokens::etag(one) + "\n").collect();
+                (reply::TEXT.into(), vec![text(format!("Siblings:\n{vtags}"))])
             };
             set(&mut headers, CONTENT_TYPE, content_type);
-            set(
-                &mut headers,
-                LAST_MODIFIED,
-                httpdate::fmt_http_date(last_modified(shown)),
-            );
+            set(&mut headers, LAST_MODIFIED, httpdate::fmt_http_date(last_modified(shown)));
             (StatusCode::MULTIPLE_CHOICES, parts)
         }
     };
@@ -123,10 +109,7 @@ fn describe(view: &View, sibling: &Sibling, headers: &mut HeaderMap) {
             set(headers, name, value);
         }
     }
-    let up = format!(
-        "</buckets/{}>; rel=\"up\"",
-        route::encode(&view.object.id.bucket.name)
-    );
+    let up = format!("</buckets/{}>; rel=\"up\"", route::encode(&view.object.id.bucket.name));
     // A client may have written back the link that it was given.
     match headers.get(LINK).map(HeaderValue::as_bytes) {
         None => set(headers, LINK, up),
@@ -149,22 +132,10 @@ fn multipart(view: &View, siblings: &[Sibling]) -> (String, Vec<Value>) {
     for sibling in siblings {
         let mut headers = HeaderMap::new();
         describe(view, sibling, &mut headers);
-        set(
-            &mut headers,
-            ETAG,
-            tokens::etag(std::slice::from_ref(sibling)),
-        );
+        set(&mut headers, ETAG, tokens::etag(std::slice::from_ref(sibling)));
         let mut head = format!("\r\n--{boundary}\r\n").into_bytes();
         for (name, value) in &headers {
-            head.extend(
-                [
-                    title_case(name).as_bytes(),
-                    b": ",
-                    value.as_bytes(),
-                    b"\r\n",
-                ]
-                .concat(),
-            );
+            head.extend([title_case(name).as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
         }
         head.extend(b"\r\n");
         parts.extend([text(head), view.value(sibling)]);
@@ -201,10 +172,7 @@ fn concatenate(parts: Vec<Value>) -> (usize, Body) {
         Value::Pieces { bytes, pieces } => (bytes, pieces),
     });
     let (sizes, streams): (Vec<usize>, Vec<_>) = streams.unzip();
-    (
-        sizes.iter().sum(),
-        Body::from_stream(stream::iter(streams).flatten()),
-    )
+    (sizes.iter().sum(), Body::from_stream(stream::iter(streams).flatten()))
 }
 
 pub fn check_acceptable(shown: &[Sibling], request: &HeaderMap) -> Result<(), Failure> {
@@ -218,10 +186,7 @@ pub fn check_acceptable(shown: &[Sibling], request: &HeaderMap) -> Result<(), Fa
     let offered = offered.join(&b" or "[..]);
     Err(Failure::new(
         StatusCode::NOT_ACCEPTABLE,
-        format!(
-            "this key comes as {}; add that to Accept",
-            String::from_utf8_lossy(&offered)
-        ),
+        format!("this key comes as {}; add that to Accept", String::from_utf8_lossy(&offered)),
     ))
 }
 
@@ -233,10 +198,7 @@ fn prefers_multipart(request: &HeaderMap) -> bool {
 
 /// The media ranges of a request's Accept header, each with its weight.
 fn ranges(request: &HeaderMap) -> impl Iterator<Item = (&str, f32)> {
-    let lists = request
-        .get_all(ACCEPT)
-        .iter()
-        .filter_map(|list| list.to_str().ok());
+    let lists = request.get_all(ACCEPT).iter().filter_map(|list| list.to_str().ok());
     lists.flat_map(|list| list.split(',')).filter_map(|item| {
         let mut fields = item.split(';').map(str::trim);
         let range = fields.next().filter(|range| !range.is_empty())?;

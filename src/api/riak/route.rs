@@ -12,11 +12,7 @@ use crate::{
     store::embedded::check_bucket,
 };
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'_')
-    .remove(b'.')
-    .remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// One node has no quorums, and every write is on disk before its answer, so these change nothing.
 pub const QUORUMS: [&str; 7] = ["r", "w", "dw", "rw", "pr", "pw", "node_confirms"];
@@ -100,13 +96,9 @@ impl Route {
             Self::Keys(_) => &["returnbody", "keys", "props"],
             Self::Props(_) | Self::TypeProps(_) => &["keys", "props"],
             Self::Buckets(_) => &["buckets"],
-            Self::Index(..) => &[
-                "return_terms",
-                "max_results",
-                "continuation",
-                "stream",
-                "pagination_sort",
-            ],
+            Self::Index(..) => {
+                &["return_terms", "max_results", "continuation", "stream", "pagination_sort"]
+            }
             Self::Root | Self::Ping => &[],
         }
     }
@@ -127,11 +119,7 @@ pub fn encode(name: &[u8]) -> impl std::fmt::Display {
 
 pub fn path_of(ObjectId { bucket, key }: &ObjectId) -> String {
     let path = format!("/buckets/{}/keys/{}", encode(&bucket.name), encode(key));
-    if bucket.is_typed() {
-        format!("/types/{}{path}", encode(&bucket.kind))
-    } else {
-        path
-    }
+    if bucket.is_typed() { format!("/types/{}{path}", encode(&bucket.kind)) } else { path }
 }
 
 /// Clients read this to learn which of Riak's URL schemes and features the server has.

@@ -40,12 +40,8 @@ pub fn parse_vclock(id: &ObjectId, token: &[u8]) -> Result<Clock, Failure> {
     let sealed = STANDARD.decode(token).unwrap_or_default();
     let clock =
         unseal(id.digest(), &sealed).and_then(|body| rmp_serde::from_slice::<Clock>(body).ok());
-    let clock = clock.filter(|clock| {
-        clock
-            .entries()
-            .iter()
-            .all(|entry| entry.counter < MAX_COUNTER)
-    });
+    let clock =
+        clock.filter(|clock| clock.entries().iter().all(|entry| entry.counter < MAX_COUNTER));
     clock.ok_or_else(|| {
         Failure::bad("the vclock is malformed or belongs to another key; read this key, and send the X-Riak-Vclock that comes with it")
     })
@@ -53,10 +49,7 @@ pub fn parse_vclock(id: &ObjectId, token: &[u8]) -> Result<Clock, Failure> {
 
 /// The same at every site, and different after any write.
 pub fn etag(siblings: &[Sibling]) -> String {
-    let versions: Vec<_> = siblings
-        .iter()
-        .map(|sibling| (&sibling.dot, sibling.time_us))
-        .collect();
+    let versions: Vec<_> = siblings.iter().map(|sibling| (&sibling.dot, sibling.time_us)).collect();
     format!("{:022x}", xxh3_128(&encode(&versions)) >> 40)
 }
 
@@ -74,10 +67,7 @@ pub fn parse_continuation(subject: u64, field: &[u8], token: &str) -> Result<Hit
         let sealed = URL_SAFE_NO_PAD.decode(token).ok()?;
         let (term, key): (Option<Name>, Name) =
             rmp_serde::from_slice(unseal(subject, &sealed)?).ok()?;
-        let term = term
-            .map(|term| Term::parse(field, &term))
-            .transpose()
-            .ok()?;
+        let term = term.map(|term| Term::parse(field, &term)).transpose().ok()?;
         (key.len() <= MAX_NAME_BYTES).then_some(Hit { term, key })
     };
     parse().ok_or_else(|| {

@@ -10,7 +10,7 @@ use super::{
     keys,
     large::{self, Detached, Reader, Reference},
     tables::Tables,
-    update::{Author, Context, Outcome, Put, check_content, check_id, check_object},
+    update::{Author, Context, Outcome, Put, check_id},
     view::View,
 };
 use crate::{
@@ -82,8 +82,7 @@ impl Group {
     pub fn write(&mut self, mut put: Put) -> Result<Outcome> {
         check_id(&put.id)?;
         if let Some(content) = &put.content {
-            check_content(content)?;
-            self.author.check_size(content)?;
+            self.author.check_content(content)?;
         }
         let (policy, now_us) = (self.buckets.policy(&put.id.bucket), now_us());
         let view = |object| View { object, allow_mult: policy.allow_mult, reader: None };
@@ -119,7 +118,7 @@ impl Group {
         let (mut refused, now_us) = (Vec::new(), now_us());
         self.pending.entries.reserve(objects.len());
         for mut object in objects {
-            if let Err(error) = check_object(&object) {
+            if let Err(error) = self.author.check_object(&object) {
                 refused.push(Refused { object, reason: error.to_string(), waiting: false });
                 continue;
             }

@@ -103,7 +103,16 @@ impl Author {
         Ok(())
     }
 
-    pub fn check_size(&self, content: &Content) -> Result<()> {
+    /// Whether the store can hold a peer's object.
+    pub fn check_object(&self, object: &Object) -> Result<()> {
+        check_id(&object.id)?;
+        object.siblings.iter().try_for_each(|sibling| self.check_content(&sibling.content))
+    }
+
+    pub fn check_content(&self, content: &Content) -> Result<()> {
+        for (name, _) in &content.meta {
+            check_name("name of a metadata entry", name, 1)?;
+        }
         if content.value.len() > self.max_object_bytes {
             return Err(StoreError::Refused(format!(
                 "the value has {} bytes and the limit is {}; store less, or raise limits.max_object",
@@ -133,16 +142,4 @@ pub fn check_bucket(bucket: &Bucket) -> Result<()> {
 pub fn check_id(id: &ObjectId) -> Result<()> {
     check_bucket(&id.bucket)?;
     check_name("key", &id.key, 1)
-}
-
-pub fn check_content(content: &Content) -> Result<()> {
-    let mut names = content.meta.iter().map(|(name, _)| name);
-    names.try_for_each(|name| check_name("name of a metadata entry", name, 1))
-}
-
-/// Whether the store can hold a peer's object.
-pub fn check_object(object: &Object) -> Result<()> {
-    check_id(&object.id)?;
-    let mut siblings = object.siblings.iter();
-    siblings.try_for_each(|sibling| check_content(&sibling.content))
 }
