@@ -8,6 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use logging::start_logging;
@@ -51,6 +52,7 @@ pub enum Ending {
 impl Daemon {
     /// Opens the store and prepares the links. It needs no broker.
     pub async fn open(config: Config) -> Result<Arc<Self>> {
+        raise_file_limit();
         let metrics =
             PrometheusBuilder::new().set_buckets(LATENCY_BUCKETS_SECONDS)?.install_recorder()?;
         let failed = format!("cannot open the data directory {}", config.data_dir.display());
@@ -117,5 +119,13 @@ impl Daemon {
         }
         tracing::info!("stopped");
         Ok(ending)
+    }
+}
+
+/// The usual soft limit of 1024 is less than the listeners and the database may need together.
+fn raise_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
     }
 }

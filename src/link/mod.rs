@@ -17,6 +17,9 @@ mod selection;
 mod sender;
 mod throttle;
 
+#[cfg(test)]
+mod scenarios;
+
 pub use ledger::{Debt, Ledger};
 pub use presence::{Node, Presence, SILENT_AFTER_US};
 pub use receiver::Receiver;

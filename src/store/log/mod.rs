@@ -7,6 +7,9 @@ mod entry;
 mod recent;
 mod segment;
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::{
     Arc, Weak,
     atomic::{AtomicU64, Ordering},
