@@ -1,0 +1,110 @@
+//! Starting, stopping, limiting and waiting for links.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::Subcommand;
+use reqwest::Method;
+
+use super::{Client, Failure, Result, size};
+use crate::{
+    api::admin::links::{Bandwidth, Choice, Declared, Switched, Wait, Waited},
+    object::Site,
+};
+
+/// How much longer than its own time-out the daemon gets to answer a `wait`.
+const WAIT_MARGIN: Duration = Duration::from_secs(10);
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Resume replication, both ways; what was written meanwhile follows
+    Start {
+        /// One peer or feed target; all peers if absent
+        peer: Option<Site>,
+    },
+    /// Pause replication, both ways, until `start`; it stays paused over a restart
+    Stop {
+        /// One peer or feed target; all peers if absent
+        peer: Option<Site>,
+    },
+    /// Exit 0 once the peers have applied everything written here before the call
+    Wait {
+        /// One peer; all if absent
+        peer: Option<Site>,
+        /// Exit 1 after this long
+        #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
+        timeout: Duration,
+    },
+    /// Limit what is sent to a peer, after compression
+    Bandwidth {
+        peer: Site,
+        /// Bytes a second, as in 500KiB or 10MB, or `off`
+        #[arg(value_parser = parse_rate)]
+        rate: Rate,
+    },
+    /// Declare this site's exchanges and queues ahead of time
+    Setup,
+}
+
+#[derive(Clone)]
+pub struct Rate(Option<u64>);
+
+impl Command {
+    pub async fn run(self, client: &Client) -> Result {
+        match self {
+            Self::Start { peer } => switch(client, "/api/start", peer).await,
+            Self::Stop { peer } => switch(client, "/api/stop", peer).await,
+            Self::Wait { peer, timeout } => wait(client, Wait { peer, timeout }).await,
+            Self::Bandwidth { peer, rate } => {
+                let wanted = Bandwidth { peer, bytes_per_second: rate.0 };
+                let set: Bandwidth = client.post("/api/bandwidth", &wanted).await?;
+                client.print(&set, |set| match set.bytes_per_second {
+                    Some(rate) => format!("{} is limited to {}/s", set.peer, size(rate)),
+                    None => format!("{} has no limit", set.peer),
+                })
+            }
+            Self::Setup => {
+                let declared: Declared = client.post("/api/setup", &()).await?;
+                client.print(&declared, |declared| match &declared.queues[..] {
+                    [] => "This site sends to no peer, so there is nothing to declare.".into(),
+                    queues => format!(
+                        "declared the exchange {} and the queues {}",
+                        declared.exchange,
+                        queues.join(", ")
+                    ),
+                })
+            }
+        }
+    }
+}
+
+async fn switch(client: &Client, path: &str, peer: Option<Site>) -> Result {
+    let switched: Switched = client.post(path, &Choice { peer }).await?;
+    client.print(&switched, |switched| match switched.running {
+        _ if switched.peers.is_empty() => "This site has no peers.".into(),
+        true => format!("started: {}", switched.peers.join(", ")),
+        false => format!("stopped: {}", switched.peers.join(", ")),
+    })
+}
+
+async fn wait(client: &Client, wait: Wait) -> Result {
+    let request = client.request(Method::POST, "/api/wait").json(&wait);
+    let waited: Waited =
+        client.call(request.timeout(wait.timeout.saturating_add(WAIT_MARGIN))).await?;
+    if client.json || waited.applied {
+        client.print(&waited, |waited| match &waited.peers[..] {
+            [] => "This site sends to no peer, so there is nothing to wait for.".into(),
+            peers => format!("applied at {}", peers.join(", ")),
+        })?;
+    }
+    if waited.applied { Ok(()) } else { Err(Failure::No(waited.problems.join("\n"))) }
+}
+
+fn parse_rate(text: &str) -> Result<Rate, &'static str> {
+    if text == "off" {
+        return Ok(Rate(None));
+    }
+    let rate = text.strip_suffix("/s").unwrap_or(text).parse::<ByteSize>();
+    rate.map(|rate| Rate(Some(rate.0)))
+        .map_err(|_| "give bytes a second, as in 500KiB or 10MB, or `off`")
+}

@@ -1,0 +1,108 @@
+//! Reading and writing single objects, for a quick try.
+
+use std::{
+    ffi::OsString,
+    io::{self, IsTerminal, Read, Write},
+    os::unix::ffi::{OsStrExt, OsStringExt},
+};
+
+use clap::{Args, Subcommand};
+use reqwest::{
+    Method, RequestBuilder,
+    header::{CONTENT_TYPE, HeaderValue},
+};
+use url::form_urlencoded::byte_serialize;
+
+use super::{BucketName, Client, Result, printable, say_json};
+use crate::{api::admin::objects::Reading, object::Bucket};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write an object, superseding what this site holds
+    Put {
+        #[command(flatten)]
+        object: ObjectName,
+        /// Read from standard input if absent
+        #[arg(allow_negative_numbers = true)]
+        value: Option<OsString>,
+        /// Defaults to text/plain for UTF-8, and to application/octet-stream otherwise
+        #[arg(long, value_name = "TYPE")]
+        content_type: Option<HeaderValue>,
+    },
+    /// Print an object's value; exit 1 if there is none
+    Get(ObjectName),
+    /// Delete an object
+    Delete(ObjectName),
+}
+
+#[derive(Args)]
+pub struct ObjectName {
+    #[command(flatten)]
+    bucket: BucketName,
+    /// The key, taken literally
+    #[arg(allow_negative_numbers = true)]
+    key: OsString,
+}
+
+impl Command {
+    pub async fn run(self, client: &Client) -> Result {
+        match self {
+            Self::Put { object, value, content_type } => {
+                let mut value_read = Vec::new();
+                if value.is_none() {
+                    io::stdin().read_to_end(&mut value_read)?;
+                }
+                let value = value.map_or(value_read, OsString::into_vec);
+                let guessed = HeaderValue::from_static(match str::from_utf8(&value) {
+                    Ok(_) => "text/plain",
+                    Err(_) => "application/octet-stream",
+                });
+                let request = object.request(client, Method::PUT);
+                let request = request.header(CONTENT_TYPE, content_type.unwrap_or(guessed));
+                write(client, request.body(value)).await
+            }
+            Self::Delete(object) => write(client, object.request(client, Method::DELETE)).await,
+            Self::Get(object) => {
+                let reading: Reading = client.call(object.request(client, Method::GET)).await?;
+                if client.json { say_json(&reading) } else { print_values(&reading) }
+            }
+        }
+    }
+}
+
+impl ObjectName {
+    fn request(&self, client: &Client, method: Method) -> RequestBuilder {
+        let Bucket { kind, name } = self.bucket.bucket();
+        let [kind, name, key] = [&kind[..], &name[..], self.key.as_bytes()]
+            .map(|bytes| byte_serialize(bytes).collect::<String>());
+        client.request(method, &format!("/api/object?type={kind}&bucket={name}&key={key}"))
+    }
+}
+
+async fn write(client: &Client, request: RequestBuilder) -> Result {
+    let written: serde_json::Value = client.call(request).await?;
+    if client.json { say_json(&written) } else { Ok(()) }
+}
+
+/// A pipe gets a sole value byte for byte. A terminal gets text that cannot drive it.
+fn print_values(reading: &Reading) -> Result {
+    let mut out = io::stdout().lock();
+    let has_siblings = reading.siblings.len() > 1;
+    if has_siblings {
+        let count = reading.siblings.len();
+        writeln!(io::stderr(), "{count} siblings follow, oldest first; --json tells them apart")?;
+    }
+    let versions =
+        if has_siblings { &reading.siblings[..] } else { std::slice::from_ref(&reading.latest) };
+    for value in versions.iter().filter_map(|version| version.bytes()) {
+        if out.is_terminal() {
+            for line in String::from_utf8_lossy(&value).lines() {
+                writeln!(out, "{}", printable(line))?;
+            }
+        } else {
+            out.write_all(&value)?;
+            out.write_all(if has_siblings { b"\n" } else { b"" })?;
+        }
+    }
+    Ok(out.flush()?)
+}

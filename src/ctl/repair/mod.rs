@@ -1,0 +1,14 @@
+//! Commands that compare, repair, dump and load.
+
+use clap::Subcommand;
+
+use super::{Client, Result};
+
+#[derive(Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub async fn run(self, _client: &Client) -> Result {
+        match self {}
+    }
+}
