@@ -1,11 +1,11 @@
 //! The admin API. `/health` and `/metrics` are open to anyone who can reach it; all else needs the token.
 
 mod error;
-mod feed;
+pub mod feed;
 pub mod hooks;
 pub mod links;
 pub mod objects;
-mod repair;
+pub mod repair;
 mod reports;
 mod token;
 
