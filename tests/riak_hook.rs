@@ -48,11 +48,7 @@ impl Node {
         let home = scratch_dir();
         fs::write(home.path().join("riak_object.erl"), RIAK_OBJECT).unwrap();
         let hook = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/store/riak/hook/rabl_hook.erl");
-        run(Command::new("erlc")
-            .current_dir(&home)
-            .arg("riak_object.erl")
-            .arg(hook))
-        .ok();
+        run(Command::new("erlc").current_dir(&home).arg("riak_object.erl").arg(hook)).ok();
         Self { home, erlang: None }
     }
 
@@ -79,10 +75,7 @@ impl Node {
 
     /// Has the hook spool a recorded object `count` times.
     fn write(&mut self, count: usize) {
-        let recording = include_str!("data/riak-objects.jsonl")
-            .lines()
-            .next()
-            .unwrap();
+        let recording = include_str!("data/riak-objects.jsonl").lines().next().unwrap();
         let recording: serde_json::Value = serde_json::from_str(recording).unwrap();
         let erlang = &mut self.erlang.as_mut().unwrap().0;
         for _ in 0..count {
@@ -92,30 +85,18 @@ impl Node {
                 recording["repl_v1_b64"].as_str().unwrap()
             )
             .unwrap();
-            erlang
-                .stdout
-                .as_mut()
-                .unwrap()
-                .read_exact(&mut [0])
-                .unwrap();
+            erlang.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         }
     }
 
     fn segments(&self) -> Vec<PathBuf> {
-        fs::read_dir(self.dir().join("spool"))
-            .unwrap()
-            .map(|entry| entry.unwrap().path())
-            .collect()
+        fs::read_dir(self.dir().join("spool")).unwrap().map(|entry| entry.unwrap().path()).collect()
     }
 
     fn local(&self) -> Local {
         let text = "cluster_name = 'london'\n[store]\nkind = 'riak'\ndir = 'rabl'";
-        Local::open(
-            Config::parse(text, &self.home.path().join("rabl.toml"))
-                .unwrap()
-                .into(),
-        )
-        .unwrap()
+        Local::open(Config::parse(text, &self.home.path().join("rabl.toml")).unwrap().into())
+            .unwrap()
     }
 }
 
@@ -126,17 +107,8 @@ fn open(local: &Local) -> Arc<dyn Store> {
 /// How many writes and gaps the log holds.
 fn logged(local: &Local) -> (usize, usize) {
     let entries = block_on(local.log.read(0, usize::MAX)).unwrap();
-    let gaps = entries
-        .iter()
-        .filter(|entry| entry.event == Event::Gap(None))
-        .count();
-    (
-        entries
-            .iter()
-            .filter_map(|entry| entry.to_replicate())
-            .count(),
-        gaps,
-    )
+    let gaps = entries.iter().filter(|entry| entry.event == Event::Gap(None)).count();
+    (entries.iter().filter_map(|entry| entry.to_replicate()).count(), gaps)
 }
 
 #[test]
@@ -173,17 +145,11 @@ fn a_full_spool_drops_its_oldest_writes_and_that_is_a_gap() {
 
     node.write(1000);
     // Each segment may overshoot by a record.
-    let bytes: u64 = node
-        .segments()
-        .iter()
-        .filter_map(|path| path.metadata().ok())
-        .map(|file| file.len())
-        .sum();
+    let bytes: u64 =
+        node.segments().iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
     assert!(bytes < 70_000, "{bytes}");
     let _store = open(&local);
-    eventually("the rest is logged after a gap", || {
-        matches!(logged(&local), (200..300, 1..))
-    });
+    eventually("the rest is logged after a gap", || matches!(logged(&local), (200..300, 1..)));
 }
 
 #[test]
@@ -192,13 +158,8 @@ fn damage_in_the_open_segment_is_a_gap_and_later_writes_flow() {
     let local = node.local();
     node.start(1 << 30);
     node.write(3);
-    let segment = fs::File::options()
-        .write(true)
-        .open(&node.segments()[0])
-        .unwrap();
-    segment
-        .write_all_at(b"damage", segment.metadata().unwrap().len() / 2)
-        .unwrap();
+    let segment = fs::File::options().write(true).open(&node.segments()[0]).unwrap();
+    segment.write_all_at(b"damage", segment.metadata().unwrap().len() / 2).unwrap();
     let _store = open(&local);
     eventually_eq("the damage is passed", || logged(&local), (1, 1));
     node.write(1);
@@ -210,20 +171,14 @@ fn the_socket_is_closed_to_anyone_without_the_secret() {
     let mut node = Node::new();
     node.start(1 << 30);
     let greet = |secret: &[u8]| {
-        let mut socket = eventually_ok("the hook listens", || {
-            UnixStream::connect(node.dir().join("socket"))
-        });
-        socket
-            .write_all(&[&(secret.len() as u32).to_be_bytes(), secret].concat())
-            .unwrap();
+        let mut socket =
+            eventually_ok("the hook listens", || UnixStream::connect(node.dir().join("socket")));
+        socket.write_all(&[&(secret.len() as u32).to_be_bytes(), secret].concat()).unwrap();
         socket.read_exact(&mut [0; 4]).is_ok()
     };
     assert!(!greet(b"") && !greet(b"a guess") && !greet(&[0; 1000]) && !greet(b"\0\0\0\x06rotate"));
     assert!(greet(&fs::read(node.dir().join("secret")).unwrap()));
-    assert_eq!(
-        node.dir().metadata().unwrap().permissions().mode() & 0o007,
-        0
-    );
+    assert_eq!(node.dir().metadata().unwrap().permissions().mode() & 0o007, 0);
 }
 
 #[test]

@@ -16,9 +16,7 @@ pub struct RiakConfig {
 
 impl Default for RiakConfig {
     fn default() -> Self {
-        Self {
-            dir: FilePath::new("/var/lib/riak/rabl"),
-        }
+        Self { dir: FilePath::new("/var/lib/riak/rabl") }
     }
 }
 

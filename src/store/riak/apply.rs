@@ -20,10 +20,7 @@ impl Riak {
     ) -> Result<Vec<Refused>> {
         let mut by_bucket: BTreeMap<Bucket, Vec<Object>> = BTreeMap::new();
         for object in objects {
-            by_bucket
-                .entry(object.id.bucket.clone())
-                .or_default()
-                .push(object);
+            by_bucket.entry(object.id.bucket.clone()).or_default().push(object);
         }
         let (mut entries, mut refused) = (Vec::new(), Vec::new());
         for (bucket, objects) in by_bucket {
@@ -65,12 +62,7 @@ impl Riak {
             self.save_losers(bucket, &sendable).await?;
         }
         let mut stored = Vec::with_capacity(sendable.len());
-        for (outcome, object) in self
-            .node
-            .merge(bucket, &encoded)
-            .await?
-            .into_iter()
-            .zip(sendable)
+        for (outcome, object) in self.node.merge(bucket, &encoded).await?.into_iter().zip(sendable)
         {
             match outcome.as_str() {
                 "ok" => stored.push(object),
@@ -88,14 +80,10 @@ impl Riak {
         keys.sort_unstable();
         keys.dedup();
         let held =
-            self.node
-                .read(bucket, &keys)
-                .await?
-                .into_iter()
-                .filter_map(|found| match found {
-                    Found::Object(object) => Some(object),
-                    Found::Missing | Found::Damaged(_) => None,
-                });
+            self.node.read(bucket, &keys).await?.into_iter().filter_map(|found| match found {
+                Found::Object(object) => Some(object),
+                Found::Missing | Found::Damaged(_) => None,
+            });
         let losers = rules::losers(held.collect(), incoming.iter(), now_us());
         let conflicts = self.local.conflicts.clone();
         blocking(move || conflicts.record(losers)).await
@@ -103,18 +91,10 @@ impl Riak {
 }
 
 fn for_good(object: Object, why: impl std::fmt::Display) -> Refused {
-    Refused {
-        object,
-        reason: format!("Riak cannot store it: {why}"),
-        waiting: false,
-    }
+    Refused { object, reason: format!("Riak cannot store it: {why}"), waiting: false }
 }
 
 /// Without the object: Riak has merged it with what it held, so a reader must fetch the result.
 fn applied(object: Object, origin: &Site) -> Entry {
-    Change {
-        object: None,
-        ..Change::applied(object.into(), origin)
-    }
-    .at(now_us())
+    Change { object: None, ..Change::applied(object.into(), origin) }.at(now_us())
 }

@@ -19,13 +19,13 @@ use tokio::{
     time::timeout,
 };
 
-use super::fields::{Reader, put_field, put_sized};
+use super::fields::{put_field, put_sized, split};
 use crate::store::{Result, StoreError};
 
 const VERSION: &[u8] = b"1";
 const MAX_IDLE: usize = 8;
 /// Longer than the hook's own time limits, so that its more exact error comes first.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Client {
     dir: PathBuf,
@@ -41,10 +41,7 @@ struct Reply {
 
 impl Client {
     pub fn new(dir: &Path) -> Self {
-        Self {
-            dir: dir.to_owned(),
-            idle: Mutex::default(),
-        }
+        Self { dir: dir.to_owned(), idle: Mutex::default() }
     }
 
     pub async fn call(&self, request: &[&[u8]]) -> Result<Vec<Bytes>> {
@@ -66,9 +63,7 @@ impl Client {
                 "Riak did not answer within {limit:?}; see whether it is overloaded"
             ))
         };
-        timeout(limit, exchange)
-            .await
-            .unwrap_or_else(|_| Err(late()))
+        timeout(limit, exchange).await.unwrap_or_else(|_| Err(late()))
     }
 
     /// The replies to a request that has many. Riak sends them no faster than they are taken.
@@ -95,21 +90,15 @@ impl Client {
             None => self.connect().await?,
         };
         let mut frame = Vec::with_capacity(request.iter().map(|field| field.len() + 8).sum());
-        put_sized(&mut frame, |frame| {
-            request.iter().for_each(|field| put_field(frame, field))
-        });
+        put_sized(&mut frame, |frame| request.iter().for_each(|field| put_field(frame, field)));
         connection.0.write_all(&frame).await.map_err(lost)?;
         Ok(connection)
     }
 
     async fn connect(&self) -> Result<Connection> {
         let unreachable = |error| unreachable(&self.dir, &error);
-        let secret = tokio::fs::read(self.dir.join("secret"))
-            .await
-            .map_err(unreachable)?;
-        let socket = UnixStream::connect(self.dir.join("socket"))
-            .await
-            .map_err(unreachable)?;
+        let secret = tokio::fs::read(self.dir.join("secret")).await.map_err(unreachable)?;
+        let socket = UnixStream::connect(self.dir.join("socket")).await.map_err(unreachable)?;
         let mut connection = Connection(BufReader::new(socket));
         let mut frame = Vec::new();
         put_field(&mut frame, &secret);
@@ -135,19 +124,11 @@ impl Connection {
     async fn receive(&mut self) -> Result<Reply> {
         let mut frame = vec![0; self.0.read_u32().await.map_err(lost)? as usize];
         self.0.read_exact(&mut frame).await.map_err(lost)?;
-        let frame = Bytes::from(frame);
-        let mut reader = Reader(&frame);
-        let status = reader.field().map_err(|_| unexpected())?;
-        let mut fields = Vec::new();
-        while !reader.is_empty() {
-            fields.push(frame.slice_ref(reader.field().map_err(|_| unexpected())?));
-        }
-        match (status, &fields[..]) {
-            (b"ok" | b"more", _) => Ok(Reply {
-                is_last: status == b"ok",
-                fields,
-            }),
-            (b"error", [why]) => Err(failed(&String::from_utf8_lossy(why))),
+        let fields = split(&frame.into()).map_err(|_| unexpected())?;
+        match fields.split_first().map(|(status, fields)| (&status[..], fields)) {
+            Some((b"ok", fields)) => Ok(Reply { is_last: true, fields: fields.to_vec() }),
+            Some((b"more", fields)) => Ok(Reply { is_last: false, fields: fields.to_vec() }),
+            Some((b"error", [why])) => Err(failed(&String::from_utf8_lossy(why))),
             _ => Err(unexpected()),
         }
     }
@@ -182,8 +163,5 @@ pub fn unreachable(dir: &Path, error: &io::Error) -> StoreError {
         }
         _ => "",
     };
-    StoreError::Unavailable(format!(
-        "cannot reach rabl_hook in {}: {error}{mend}",
-        dir.display()
-    ))
+    StoreError::Unavailable(format!("cannot reach rabl_hook in {}: {error}{mend}", dir.display()))
 }

@@ -46,11 +46,7 @@ pub fn decode(bytes: &Bytes) -> Result<Object, Malformed> {
     let mut siblings = siblings.collect::<Result<Vec<_>, _>>()?;
     siblings.sort_unstable();
     if reader.is_empty() {
-        Ok(Object {
-            id,
-            clock,
-            siblings,
-        })
+        Ok(Object { id, clock, siblings })
     } else {
         Err(Malformed("bytes follow its last sibling"))
     }
@@ -60,21 +56,14 @@ fn decode_sibling(tagged_value: Bytes, meta: &[u8]) -> Result<Sibling, Malformed
     let mut reader = Reader(meta);
     let mut time_us = 0u64;
     for _ in 0..3 {
-        time_us = time_us
-            .saturating_mul(MILLION)
-            .saturating_add(reader.u32()?.into());
+        time_us = time_us.saturating_mul(MILLION).saturating_add(reader.u32()?.into());
     }
     let vtag_length = reader.u8()?;
     let vtag = reader.take(vtag_length.into())?;
     let deleted = reader.u8()? == 1;
 
-    let &tag = tagged_value
-        .first()
-        .ok_or(Malformed("a sibling has no value"))?;
-    let mut content = Content {
-        value: tagged_value.slice(1..),
-        ..Content::default()
-    };
+    let &tag = tagged_value.first().ok_or(Malformed("a sibling has no value"))?;
+    let mut content = Content { value: tagged_value.slice(1..), ..Content::default() };
     let mut note =
         |name: &[u8], value: &[u8]| content.meta.push((Name::new(name), Name::new(value)));
     if tag != RAW {
@@ -93,10 +82,7 @@ fn decode_sibling(tagged_value: Bytes, meta: &[u8]) -> Result<Sibling, Malformed
             if entry.timestamp != 0 {
                 note(DOT_TIME, &entry.timestamp.to_be_bytes());
             }
-            dot = Some(Dot {
-                actor: entry.actor,
-                counter: entry.counter,
-            });
+            dot = Some(Dot { actor: entry.actor, counter: entry.counter });
         } else if name == CONTENT_TYPE
             && let Some(text) = as_term.and_then(term::decode_string)
         {
@@ -107,26 +93,13 @@ fn decode_sibling(tagged_value: Bytes, meta: &[u8]) -> Result<Sibling, Malformed
     }
     // Riak's order is that of a hash table, and digests must not depend on it.
     content.meta.sort_unstable();
-    Ok(Sibling {
-        time_us,
-        dot,
-        origin: Site::default(),
-        expires_us: None,
-        deleted,
-        content,
-    })
+    Ok(Sibling { time_us, dot, origin: Site::default(), expires_us: None, deleted, content })
 }
 
 pub fn encode(object: &Object) -> Result<Vec<u8>, Malformed> {
-    let Object {
-        id,
-        clock,
-        siblings,
-    } = object;
+    let Object { id, clock, siblings } = object;
     if siblings.is_empty() || id.key.is_empty() || id.bucket.name.is_empty() {
-        return Err(Malformed(
-            "Riak needs a bucket, a key and at least one sibling",
-        ));
+        return Err(Malformed("Riak needs a bucket, a key and at least one sibling"));
     }
     let mut out = Vec::with_capacity(object.size() + 128);
     out.push(REPL_V1);
@@ -143,47 +116,29 @@ pub fn encode(object: &Object) -> Result<Vec<u8>, Malformed> {
 }
 
 fn put_sibling(out: &mut Vec<u8>, sibling: &Sibling) -> Result<(), Malformed> {
-    let Content {
-        content_type,
-        meta,
-        value,
-    } = &sibling.content;
+    let Content { content_type, meta, value } = &sibling.content;
     let noted = |wanted: &[u8]| {
-        meta.iter()
-            .find(|(name, _)| **name == *wanted)
-            .map(|(_, value)| &value[..])
+        meta.iter().find(|(name, _)| **name == *wanted).map(|(_, value)| &value[..])
     };
     let vtag = noted(VTAG).unwrap_or(NO_VTAG);
     let vtag_length = u8::try_from(vtag.len()).map_err(|_| Malformed("its vtag is too long"))?;
     let type_length =
         u16::try_from(content_type.len()).map_err(|_| Malformed("its content type is too long"))?;
-    let pairs = meta
-        .iter()
-        .filter(|(name, _)| ![VTAG, DOT_TIME, VALUE_TAG].contains(&&name[..]));
+    let pairs = meta.iter().filter(|(name, _)| ![VTAG, DOT_TIME, VALUE_TAG].contains(&&name[..]));
     if !pairs
         .clone()
         .all(|(name, value)| matches!(name.first(), Some(&(TERM | RAW))) && !value.is_empty())
     {
-        return Err(Malformed(
-            "its metadata was written by another kind of store",
-        ));
+        return Err(Malformed("its metadata was written by another kind of store"));
     }
 
     put_sized(out, |out| {
-        out.push(
-            noted(VALUE_TAG)
-                .and_then(|tag| tag.first().copied())
-                .unwrap_or(RAW),
-        );
+        out.push(noted(VALUE_TAG).and_then(|tag| tag.first().copied()).unwrap_or(RAW));
         out.put_slice(value);
     });
     put_sized(out, |out| {
         let seconds = sibling.time_us / MILLION;
-        for part in [
-            seconds / MILLION,
-            seconds % MILLION,
-            sibling.time_us % MILLION,
-        ] {
+        for part in [seconds / MILLION, seconds % MILLION, sibling.time_us % MILLION] {
             out.put_u32(part as u32);
         }
         out.push(vtag_length);
@@ -199,18 +154,10 @@ fn put_sibling(out: &mut Vec<u8>, sibling: &Sibling) -> Result<(), Malformed> {
             });
         }
         if let Some(Dot { actor, counter }) = sibling.dot.clone() {
-            let timestamp = noted(DOT_TIME)
-                .and_then(|time| time.try_into().ok())
-                .map_or(0, u64::from_be_bytes);
+            let timestamp =
+                noted(DOT_TIME).and_then(|time| time.try_into().ok()).map_or(0, u64::from_be_bytes);
             put_term_pair(out, DOT, |out| {
-                term::put_dot(
-                    out,
-                    &ClockEntry {
-                        actor,
-                        counter,
-                        timestamp,
-                    },
-                )
+                term::put_dot(out, &ClockEntry { actor, counter, timestamp })
             });
         }
     });

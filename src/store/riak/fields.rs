@@ -1,6 +1,6 @@
 //! Reading and writing the length-prefixed fields that all of Riak's formats and ours are made of.
 
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -11,9 +11,7 @@ pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     pub fn take(&mut self, count: usize) -> Result<&'a [u8], Malformed> {
-        self.0
-            .split_off(..count)
-            .ok_or(Malformed("it is cut short"))
+        self.0.split_off(..count).ok_or(Malformed("it is cut short"))
     }
 
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
@@ -44,6 +42,14 @@ impl<'a> Reader<'a> {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+}
+
+pub fn split(bytes: &Bytes) -> Result<Vec<Bytes>, Malformed> {
+    let (mut reader, mut fields) = (Reader(bytes), Vec::new());
+    while !reader.is_empty() {
+        fields.push(bytes.slice_ref(reader.field()?));
+    }
+    Ok(fields)
 }
 
 /// Writes whatever `fill` appends after its 32-bit length.

@@ -30,22 +30,13 @@ impl Riak {
         if let Some(objection) = props.objection(bucket) {
             return Err(StoreError::Refused(objection));
         }
-        if let Some(fault) = self
-            .node
-            .members()
-            .await?
-            .iter()
-            .find_map(|member| member.fault())
-        {
+        if let Some(fault) = self.node.members().await?.iter().find_map(|member| member.fault()) {
             return Err(refusal(fault));
         }
         self.spread_hook(bucket, true).await?;
         // A put that began before the hook was set does not run it, so the sync must come after.
-        self.node.flush().await?;
-        if matches!(
-            timeout(EMPTINESS_LIMIT, self.is_empty(bucket)).await,
-            Ok(Ok(true))
-        ) {
+        self.node.flush_all().await?;
+        if matches!(timeout(EMPTINESS_LIMIT, self.is_empty(bucket)).await, Ok(Ok(true))) {
             return Ok(());
         }
         let (local, bucket) = (self.local.clone(), bucket.clone());
@@ -91,9 +82,7 @@ impl Riak {
 
     async fn buckets_of_hooked_types(&self) -> Result<Vec<Bucket>> {
         let types = self.node.types().await?.into_iter();
-        let types: Vec<Name> = types
-            .filter_map(|(kind, hooked)| hooked.then_some(kind))
-            .collect();
+        let types: Vec<Name> = types.filter_map(|(kind, hooked)| hooked.then_some(kind)).collect();
         let mut listing = self.listing.lock().await;
         if let Some(listing) = &*listing
             && listing.types == types
@@ -102,11 +91,7 @@ impl Riak {
             return Ok(listing.buckets.clone());
         }
         let buckets = self.buckets_of(&types).await?;
-        *listing = Some(Listing {
-            types,
-            buckets: buckets.clone(),
-            made: Instant::now(),
-        });
+        *listing = Some(Listing { types, buckets: buckets.clone(), made: Instant::now() });
         Ok(buckets)
     }
 

@@ -9,8 +9,10 @@
 mod apply;
 mod client;
 mod codec;
+mod delivery;
 mod fields;
 mod hooks;
+mod member;
 mod node;
 mod read;
 mod rules;
@@ -26,7 +28,7 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{hooks::Listing, node::Node, rules::Member, tail::Tail};
+use self::{delivery::Delivery, hooks::Listing, member::Member, node::Node, tail::Tail};
 use super::{Found, Local, Refused, Result, Scan, Settings, Store, StoreError, blocking};
 use crate::{
     config::RiakConfig,
@@ -38,6 +40,7 @@ struct Riak {
     local: Local,
     node: Arc<Node>,
     tail: Arc<Tail>,
+    delivery: Arc<Delivery>,
     listing: tokio::sync::Mutex<Option<Listing>>,
     stop: CancellationToken,
     tasks: TaskTracker,
@@ -51,11 +54,14 @@ pub async fn open(local: &Local, config: &RiakConfig) -> Result<Arc<dyn Store>> 
     };
     let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
     tasks.spawn(tail.clone().run(stop.clone()));
+    let delivery = Arc::new(Delivery::new(node.clone()));
+    tasks.spawn(stop.clone().run_until_cancelled_owned(delivery.clone().keep_posting()));
     tasks.close();
     Ok(Arc::new(Riak {
         local: local.clone(),
         node,
         tail,
+        delivery,
         listing: Default::default(),
         stop,
         tasks,
@@ -110,21 +116,12 @@ impl Store for Riak {
         let buckets = match buckets {
             Some(buckets) => buckets,
             None => {
-                let types: Vec<Name> = self
-                    .node
-                    .types()
-                    .await?
-                    .into_iter()
-                    .map(|(kind, _)| kind)
-                    .collect();
+                let types: Vec<Name> =
+                    self.node.types().await?.into_iter().map(|(kind, _)| kind).collect();
                 self.buckets_of(&types).await?
             }
         };
-        Ok(Scan {
-            position,
-            estimate: None,
-            pages: read::scan(self.node.clone(), buckets).boxed(),
-        })
+        Ok(Scan { position, estimate: None, pages: read::scan(self.node.clone(), buckets).boxed() })
     }
 
     async fn put(&self, id: ObjectId, content: Option<Content>) -> Result<()> {
@@ -172,20 +169,14 @@ impl Store for Riak {
     async fn get(&self, id: ObjectId) -> Result<Vec<Sibling>> {
         // Reading has already left only the winner, where the bucket shows one.
         let siblings = self.current(&id).await?.siblings;
-        Ok(if siblings.iter().all(|sibling| sibling.deleted) {
-            Vec::new()
-        } else {
-            siblings
-        })
+        Ok(if siblings.iter().all(|sibling| sibling.deleted) { Vec::new() } else { siblings })
     }
 
     /// A fault in the cluster's set-up is `Refused`: this daemon can still apply objects.
     async fn health(&self) -> Result<()> {
         let members = self.node.members().await?;
         let fault = self.tail.progress.borrow().fault.clone();
-        fault
-            .or(members.iter().find_map(Member::fault).map(refusal))
-            .map_or(Ok(()), Err)
+        fault.or(members.iter().find_map(Member::fault).map(refusal)).map_or(Ok(()), Err)
     }
 
     async fn close(&self) {
@@ -202,12 +193,8 @@ impl Store for Riak {
         let members = self.node.members().await.unwrap_or_default();
         let mut findings: Vec<Finding> = members.iter().map(Member::finding).collect();
         for bucket in self.node.hooks().await.unwrap_or_default() {
-            let objection = self
-                .node
-                .props(&bucket)
-                .await
-                .ok()
-                .and_then(|props| props.objection(&bucket));
+            let objection =
+                self.node.props(&bucket).await.ok().and_then(|props| props.objection(&bucket));
             findings.extend(objection.map(|why| {
                 Finding::failure(
                     "riak bucket",
@@ -223,21 +210,27 @@ impl Store for Riak {
         vec![("spool_gaps", self.tail.progress.borrow().losses)]
     }
 
+    fn delivered(&self, peer: &Site, offset: u64) {
+        // In this order, so that the head covers the place.
+        let logged = self.tail.progress.borrow().logged;
+        if let Some(place) = logged {
+            self.delivery.advance(peer, offset, (place, self.local.log.head().offset));
+        }
+    }
+
+    async fn others_delivered(&self, peer: &Site) -> Result<()> {
+        self.delivery.await_others(peer).await
+    }
+
     /// The first by name of the nodes that have a daemon.
     async fn leads(&self) -> bool {
         let members = self.node.members().await.unwrap_or_default();
         members.split_first().is_some_and(|(this, others)| {
-            others
-                .iter()
-                .all(|other| !other.has_daemon || this.name < other.name)
+            others.iter().all(|other| !other.has_daemon() || this.name < other.name)
         })
     }
 }
 
 fn refusal(fault: Finding) -> StoreError {
-    StoreError::Refused(format!(
-        "{}; {}",
-        fault.detail,
-        fault.mend.unwrap_or_default()
-    ))
+    StoreError::Refused(format!("{}; {}", fault.detail, fault.mend.unwrap_or_default()))
 }

@@ -1,6 +1,6 @@
 //! What the daemon can ask of the Riak node beside it.
 
-use std::{path::Path, time::Duration};
+use std::{collections::HashMap, path::Path, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
@@ -8,12 +8,14 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use super::{
     client::{Client, unexpected},
     codec,
-    rules::{Member, Props},
+    fields::split,
+    member::{Member, Notice, State, Status},
+    rules::Props,
     spool::Place,
 };
 use crate::{
     object::{Bucket, Name},
-    store::{Found, Result},
+    store::{Found, Result, decode, encode},
 };
 
 /// A node that takes longer over a question that touches no data is not healthy.
@@ -33,19 +35,12 @@ impl Node {
 
     /// Puts a bucket's encoded objects as they are. Each outcome is `ok` or Riak's error.
     pub async fn merge(&self, bucket: &Bucket, objects: &[Vec<u8>]) -> Result<Vec<String>> {
-        Ok(self
-            .for_each(b"merge", bucket, objects)
-            .await?
-            .iter()
-            .map(text)
-            .collect())
+        Ok(self.for_each(b"merge", bucket, objects).await?.iter().map(text).collect())
     }
 
     /// Puts an encoded object as a client would, with its clock as the context.
     pub async fn write(&self, object: &[u8]) -> Result<String> {
-        Ok(text(
-            &exactly(1, self.0.call(&[b"write", object]).await?)?[0],
-        ))
+        Ok(text(&exactly(1, self.0.call(&[b"write", object]).await?)?[0]))
     }
 
     /// Each key as all its replicas together hold it, tombstones included.
@@ -74,10 +69,7 @@ impl Node {
             let count = items.len();
             calls.push(async move { exactly(count, self.0.call(&request).await?) });
         }
-        stream::iter(calls)
-            .buffered(CALLS_AT_ONCE)
-            .try_concat()
-            .await
+        stream::iter(calls).buffered(CALLS_AT_ONCE).try_concat().await
     }
 
     pub async fn keys(
@@ -103,12 +95,7 @@ impl Node {
     pub async fn props(&self, bucket: &Bucket) -> Result<Props> {
         let fields = self.0.call(&about(b"props", bucket)).await?;
         // Of a property that is listed twice, Riak uses the first.
-        Ok(Props(
-            rows(&fields)
-                .rev()
-                .map(|[name, value]| (text(name), text(value)))
-                .collect(),
-        ))
+        Ok(Props(rows(&fields).rev().map(|[name, value]| (text(name), text(value))).collect()))
     }
 
     pub async fn set_hook(&self, bucket: &Bucket, wanted: bool) -> Result<()> {
@@ -135,17 +122,33 @@ impl Node {
             .collect())
     }
 
-    /// This node, then the others that answer. Asking tells the node that it has a daemon.
+    /// This node, then the other members of its cluster.
     pub async fn members(&self) -> Result<Vec<Member>> {
-        let member = |[name, spools, has_daemon, delete_mode]: &[Bytes; 4]| Member {
-            name: text(name),
-            spools: spools == "true",
-            has_daemon: has_daemon == "true",
-            delete_mode: text(delete_mode),
+        let member = |[name, outcome, fields]: &[Bytes; 3]| {
+            let state = match (&outcome[..], split(fields).as_deref()) {
+                (b"ok", Ok([spools, delete_mode, notice, age])) => State::Up(Status {
+                    spools: spools == "true",
+                    delete_mode: text(delete_mode),
+                    notice: decode(notice).ok(),
+                    notice_age: Duration::from_secs(text(age).parse().unwrap_or_default()),
+                }),
+                (b"missing", _) => State::LacksModule,
+                _ => State::Down,
+            };
+            Member { name: text(name), state }
         };
-        Ok(rows(&self.0.call_within(PROMPTLY, &[b"nodes"]).await?)
-            .map(member)
-            .collect())
+        Ok(rows(&self.0.call_within(PROMPTLY, &[b"status_by_node"]).await?).map(member).collect())
+    }
+
+    /// Leaves word for the daemons of the other nodes.
+    pub async fn post(&self, notice: &Notice) -> Result<()> {
+        self.0.call_within(PROMPTLY, &[b"notice", &encode(notice)]).await.map(drop)
+    }
+
+    /// [`Node::flush`] on every member that answers, by name.
+    pub async fn flush_all(&self) -> Result<HashMap<String, Place>> {
+        let end = |[name, _, fields]: &[Bytes; 3]| Some((text(name), place(&split(fields).ok()?)?));
+        Ok(rows(&self.0.call(&[b"flush_by_node"]).await?).filter_map(end).collect())
     }
 
     /// The spool's end, once the hook has run for every put that this node has answered.
@@ -156,12 +159,7 @@ impl Node {
     /// The spool's end, as soon as that is not `known`. `None` after an idle second.
     pub async fn end_beyond(&self, known: Place) -> Result<Option<Place>> {
         let (segment, offset) = (known.segment.to_string(), known.offset.to_string());
-        Ok(place(
-            &self
-                .0
-                .call(&[b"beyond", segment.as_bytes(), offset.as_bytes()])
-                .await?,
-        ))
+        Ok(place(&self.0.call(&[b"beyond", segment.as_bytes(), offset.as_bytes()]).await?))
     }
 
     /// Has the hook start a new segment.
@@ -171,23 +169,11 @@ impl Node {
 }
 
 fn about<'a>(request: &'a [u8], bucket: &'a Bucket) -> Vec<&'a [u8]> {
-    vec![
-        request,
-        if bucket.is_typed() {
-            &bucket.kind
-        } else {
-            b"default"
-        },
-        &bucket.name,
-    ]
+    vec![request, if bucket.is_typed() { &bucket.kind } else { b"default" }, &bucket.name]
 }
 
 fn exactly(count: usize, fields: Vec<Bytes>) -> Result<Vec<Bytes>> {
-    if fields.len() == count {
-        Ok(fields)
-    } else {
-        Err(unexpected())
-    }
+    if fields.len() == count { Ok(fields) } else { Err(unexpected()) }
 }
 
 fn rows<const N: usize>(fields: &[Bytes]) -> impl DoubleEndedIterator<Item = &[Bytes; N]> {
@@ -202,8 +188,5 @@ fn place(fields: &[Bytes]) -> Option<Place> {
     let [segment, offset] = fields else {
         return None;
     };
-    Some(Place {
-        segment: text(segment).parse().ok()?,
-        offset: text(offset).parse().ok()?,
-    })
+    Some(Place { segment: text(segment).parse().ok()?, offset: text(offset).parse().ok()? })
 }

@@ -20,18 +20,12 @@ impl Stride {
     const MOST: usize = 256;
 
     fn take<'a, T>(&self, items: &mut &'a [T]) -> &'a [T] {
-        items
-            .split_off(..self.0.min(items.len()))
-            .unwrap_or_default()
+        items.split_off(..self.0.min(items.len())).unwrap_or_default()
     }
 
     fn learn(&mut self, found: &[Found]) -> usize {
         let size = |found: &Found| {
-            if let Found::Object(object) = found {
-                object.size()
-            } else {
-                0
-            }
+            if let Found::Object(object) = found { object.size() } else { 0 }
         };
         let bytes: usize = found.iter().map(size).sum();
         self.0 = (found.len() * PAGE_BYTES / bytes.max(1)).clamp(1, Self::MOST.min(self.0 * 4));

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::{
-    finding::Finding,
     object::{Bucket, Object, ObjectId},
     store::{Conflict, Settings},
 };
@@ -59,77 +58,11 @@ impl Props {
     }
 }
 
-/// A running member of the Riak cluster.
-#[derive(Clone, Debug)]
-pub struct Member {
-    pub name: String,
-    pub spools: bool,
-    pub has_daemon: bool,
-    /// Empty where the hook module is missing.
-    pub delete_mode: String,
-}
-
-impl Member {
-    /// What would lose writes or bring deleted values back.
-    pub fn fault(&self) -> Option<Finding> {
-        let Self {
-            name, delete_mode, ..
-        } = self;
-        if delete_mode.is_empty() {
-            let detail = format!(
-                "the hook module is missing on {name}, so the writes that it coordinates are not replicated"
-            );
-            Some(Finding::failure(
-                "riak hook",
-                detail,
-                "run bin/install-riak-hook there, and restart that node",
-            ))
-        } else if !self.spools {
-            let detail = format!("the hook on {name} cannot write its spool");
-            Some(Finding::failure(
-                "riak hook",
-                detail,
-                "see that node's log, and the room and permissions of its rabl.dir",
-            ))
-        } else if delete_mode != "keep" {
-            let detail = format!(
-                "{name} reaps tombstones (delete_mode is {delete_mode}), so deleted values would come back"
-            );
-            let mend = "add {delete_mode, keep} to the riak_kv section of its advanced.config, and restart it";
-            Some(Finding::failure("riak delete_mode", detail, mend))
-        } else {
-            None
-        }
-    }
-
-    pub fn finding(&self) -> Finding {
-        let name = &self.name;
-        self.fault().unwrap_or_else(|| {
-            if self.has_daemon {
-                Finding::ok(
-                    "riak node",
-                    format!("{name} has the hook and a daemon, and keeps tombstones"),
-                )
-            } else {
-                let detail =
-                    format!("no rabld reads the spool of {name}, so its writes wait for a sync");
-                Finding::warning("riak node", detail, "start a rabld beside it")
-            }
-        })
-    }
-}
-
 /// Whether a put that failed with this Erlang term would fail again.
 pub fn is_permanent(outcome: &str) -> bool {
-    [
-        "too_large",
-        "too_many_siblings",
-        "precommit_fail",
-        "empty_contents",
-        "unreadable",
-    ]
-    .iter()
-    .any(|cause| outcome.contains(cause))
+    ["too_large", "too_many_siblings", "precommit_fail", "empty_contents", "unreadable"]
+        .iter()
+        .any(|cause| outcome.contains(cause))
 }
 
 /// The writes that a bucket without siblings drops when `incoming` is merged into `held`.
@@ -138,26 +71,21 @@ pub fn losers<'a>(
     incoming: impl Iterator<Item = &'a Object>,
     now_us: u64,
 ) -> Vec<Conflict> {
-    let mut held: HashMap<ObjectId, Object> = held
-        .into_iter()
-        .map(|object| (object.id.clone(), object))
-        .collect();
+    let mut held: HashMap<ObjectId, Object> =
+        held.into_iter().map(|object| (object.id.clone(), object)).collect();
     let mut conflicts = Vec::new();
     for object in incoming {
-        let merged = held
-            .entry(object.id.clone())
-            .or_insert_with(|| Object::empty(object.id.clone()));
+        let merged =
+            held.entry(object.id.clone()).or_insert_with(|| Object::empty(object.id.clone()));
         let before = merged.siblings.clone();
         merged.merge(object.clone());
         let found = Conflict::between(&before, merged, now_us);
         // Riak breaks a tie by an order of its own, so either write may be the one that goes.
-        let tie = found
-            .iter()
-            .find(|conflict| conflict.loser.time_us == conflict.winner_time_us);
-        conflicts.extend(tie.zip(merged.winner()).map(|(tie, winner)| Conflict {
-            loser: winner.clone(),
-            ..tie.clone()
-        }));
+        let tie = found.iter().find(|conflict| conflict.loser.time_us == conflict.winner_time_us);
+        conflicts.extend(
+            tie.zip(merged.winner())
+                .map(|(tie, winner)| Conflict { loser: winner.clone(), ..tie.clone() }),
+        );
         conflicts.extend(found);
     }
     conflicts

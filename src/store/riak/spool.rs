@@ -64,9 +64,7 @@ pub struct Spool {
 
 impl Spool {
     pub fn new(hook_dir: &Path) -> Self {
-        Self {
-            dir: hook_dir.join("spool"),
-        }
+        Self { dir: hook_dir.join("spool") }
     }
 
     /// What follows `place`, or the oldest records. `None` if nothing can be read yet. Blocks.
@@ -76,10 +74,7 @@ impl Spool {
         let enter = |segment: &u64, loss| Page {
             records: Vec::new(),
             loss,
-            next: Place {
-                segment: *segment,
-                offset: FIRST_RECORD,
-            },
+            next: Place { segment: *segment, offset: FIRST_RECORD },
         };
         let Some(place) = place else {
             return Ok(segments.first().map(|first| enter(first, None)));
@@ -102,29 +97,19 @@ impl Spool {
                 return Ok(Some(Page {
                     records,
                     loss: None,
-                    next: Place {
-                        offset: place.offset + used,
-                        ..place
-                    },
+                    next: Place { offset: place.offset + used, ..place },
                 }));
             }
         }
         Ok(following.map(|next| {
             let damaged = (!intact || place.offset < length).then_some(Loss::Damaged);
-            enter(
-                next,
-                damaged.or((*next != place.segment + 1).then_some(Loss::Skipped)),
-            )
+            enter(next, damaged.or((*next != place.segment + 1).then_some(Loss::Skipped)))
         }))
     }
 
     /// Deletes the segments before `place`. Blocks.
     pub fn release(&self, place: Place) -> io::Result<()> {
-        for segment in self
-            .segments()?
-            .into_iter()
-            .filter(|segment| *segment < place.segment)
-        {
+        for segment in self.segments()?.into_iter().filter(|segment| *segment < place.segment) {
             match fs::remove_file(self.path(segment)) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 _ => {}
@@ -138,8 +123,7 @@ impl Spool {
         for entry in fs::read_dir(&self.dir)? {
             let name = entry?.file_name();
             segments.extend(
-                name.to_str()
-                    .and_then(|name| name.strip_suffix(".spool")?.parse::<u64>().ok()),
+                name.to_str().and_then(|name| name.strip_suffix(".spool")?.parse::<u64>().ok()),
             );
         }
         segments.sort_unstable();
@@ -172,11 +156,8 @@ fn read_records(file: io::Take<File>) -> io::Result<(Vec<Record>, u64)> {
         let mut header = [0; HEADER_BYTES];
         file.read_exact(&mut header)?;
         let mut numbers = &header[..];
-        let (length, body_crc, header_crc) = (
-            numbers.get_u32() as usize,
-            numbers.get_u32(),
-            numbers.get_u32(),
-        );
+        let (length, body_crc, header_crc) =
+            (numbers.get_u32() as usize, numbers.get_u32(), numbers.get_u32());
         let end = used + (HEADER_BYTES + length) as u64;
         if crc32fast::hash(&header[..8]) != header_crc || length < TIME_BYTES || end > available {
             break;
@@ -187,10 +168,7 @@ fn read_records(file: io::Take<File>) -> io::Result<(Vec<Record>, u64)> {
             break;
         }
         let mut object = Bytes::from(body);
-        records.push(Record {
-            time_us: object.get_u64(),
-            object,
-        });
+        records.push(Record { time_us: object.get_u64(), object });
         used = end;
     }
     Ok((records, used))

@@ -50,17 +50,9 @@ pub struct Tail {
 impl Tail {
     /// Blocks.
     pub fn open(local: Local, dir: &Path, node: Arc<Node>) -> Result<Self> {
-        let progress = watch::Sender::new(Progress {
-            logged: local.disk.load(PLACE)?,
-            ..Progress::default()
-        });
-        Ok(Self {
-            local,
-            dir: dir.to_owned(),
-            spool: Spool::new(dir),
-            node,
-            progress,
-        })
+        let progress =
+            watch::Sender::new(Progress { logged: local.disk.load(PLACE)?, ..Progress::default() });
+        Ok(Self { local, dir: dir.to_owned(), spool: Spool::new(dir), node, progress })
     }
 
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
@@ -93,10 +85,7 @@ impl Tail {
 
     /// `promised` is where the hook last said that the spool ends.
     async fn await_more(&self, promised: &mut Option<Place>) -> Result<()> {
-        let logged = self.progress.borrow().logged.unwrap_or(Place {
-            segment: 0,
-            offset: 0,
-        });
+        let logged = self.progress.borrow().logged.unwrap_or(Place { segment: 0, offset: 0 });
         if promised.take().is_some_and(|end| end != logged) {
             // What it wrote cannot be read, and only a finished segment can be given up.
             return self.node.rotate().await;
@@ -110,27 +99,15 @@ impl Tail {
         let Local { disk, log, .. } = &self.local;
         let unreadable = |error| unreachable(&self.dir, &error);
         let logged = self.progress.borrow().logged;
-        let Some(Page {
-            records,
-            loss,
-            next,
-        }) = self.spool.read(logged).map_err(unreadable)?
+        let Some(Page { records, loss, next }) = self.spool.read(logged).map_err(unreadable)?
         else {
             return Ok(None);
         };
-        disk.ensure_room(
-            records
-                .iter()
-                .map(|record| record.object.len() as u64)
-                .sum(),
-        )?;
+        disk.ensure_room(records.iter().map(|record| record.object.len() as u64).sum())?;
         let mut entries: Vec<Entry> = records.iter().map(entry).collect();
         if let Some(loss) = loss {
             warn!("writes may be missing from the spool, so a sync will follow: {loss}");
-            entries.push(Entry {
-                time_us: now_us(),
-                event: Event::Gap(None),
-            });
+            entries.push(Entry { time_us: now_us(), event: Event::Gap(None) });
         }
         let mut batch = disk.db.batch();
         disk.stage(&mut batch, PLACE, &next);
@@ -149,9 +126,8 @@ impl Tail {
     pub async fn reach(&self, end: Place) -> Result<()> {
         let mut progress = self.progress.subscribe();
         let reached = |progress: &Progress| progress.logged >= Some(end);
-        let settled = progress
-            .wait_for(|progress| reached(progress) || progress.fault.is_some())
-            .await;
+        let settled =
+            progress.wait_for(|progress| reached(progress) || progress.fault.is_some()).await;
         settled
             .ok()
             .filter(|progress| !reached(progress))
@@ -167,10 +143,7 @@ fn entry(record: &Record) -> Entry {
             error!(
                 "an object from Riak cannot be replicated, and `rablctl verify` will name it: {why}"
             );
-            Entry {
-                time_us: record.time_us,
-                event: Event::Gap(None),
-            }
+            Entry { time_us: record.time_us, event: Event::Gap(None) }
         }
     }
 }

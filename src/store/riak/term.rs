@@ -37,10 +37,7 @@ pub fn put_clock(out: &mut Vec<u8>, clock: &Clock) {
     if !clock.entries().is_empty() {
         out.push(LIST);
         out.put_u32(clock.entries().len() as u32);
-        clock
-            .entries()
-            .iter()
-            .for_each(|entry| put_entry(out, entry));
+        clock.entries().iter().for_each(|entry| put_entry(out, entry));
     }
     out.push(NIL);
 }
@@ -55,9 +52,7 @@ pub fn put_dot(out: &mut Vec<u8>, dot: &ClockEntry) {
 }
 
 pub fn decode_string(bytes: &[u8]) -> Option<&[u8]> {
-    let (length, text) = bytes
-        .strip_prefix(&[VERSION, STRING])?
-        .split_first_chunk()?;
+    let (length, text) = bytes.strip_prefix(&[VERSION, STRING])?.split_first_chunk()?;
     (usize::from(u16::from_be_bytes(*length)) == text.len()).then_some(text)
 }
 
@@ -71,11 +66,7 @@ fn read_entry(reader: &mut Reader) -> Result<ClockEntry, Malformed> {
     reader.expect(&[TUPLE, 2, BINARY], NOT_A_CLOCK)?;
     let actor = Name::new(reader.field()?);
     reader.expect(&[TUPLE, 2], NOT_A_CLOCK)?;
-    Ok(ClockEntry {
-        actor,
-        counter: read_count(reader)?,
-        timestamp: read_count(reader)?,
-    })
+    Ok(ClockEntry { actor, counter: read_count(reader)?, timestamp: read_count(reader)? })
 }
 
 fn put_entry(out: &mut Vec<u8>, entry: &ClockEntry) {

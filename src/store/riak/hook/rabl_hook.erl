@@ -5,7 +5,9 @@
 %% the secret that opens the socket. `spool.rs' and `client.rs' describe the formats.
 -module(rabl_hook).
 
--export([start/0, rablicate/1, readiness/0]).
+-export([start/0, rablicate/1]).
+%% For the other nodes of the cluster.
+-export([status/0, flush/0]).
 
 -define(VERSION, 1).
 -define(SPOOL, rabl_spool).
@@ -44,12 +46,21 @@ rablicate(Object) ->
     _ = ask_spool({append, [Header, <<(erlang:crc32(Header)):32>> | Body]}),
     ok.
 
-%% @doc Whether this node spools, whether a rabld serves it, and its `delete_mode'.
--spec readiness() -> [binary()].
-readiness() ->
-    Served = erlang:monotonic_time(second) < application:get_env(?MODULE, served_until, -1 bsl 62),
+%% @doc Whether this node spools, its `delete_mode', and its rabld's last notice with its age.
+-spec status() -> [binary()].
+status() ->
+    {Posted, Notice} = application:get_env(?MODULE, notice, {erlang:system_info(start_time), <<>>}),
+    Age = erlang:convert_time_unit(erlang:monotonic_time() - Posted, native, second),
     DeleteMode = application:get_env(riak_kv, delete_mode, 3000),
-    [text(is_pid(whereis(?SPOOL))), text(Served), text(DeleteMode)].
+    [text(is_pid(whereis(?SPOOL))), text(DeleteMode), Notice, text(Age)].
+
+%% @doc The spool's end, once the hook has run for every put that this node has answered.
+-spec flush() -> [binary()].
+flush() ->
+    %% A put's process answers its client first, and runs the hook afterwards.
+    Puts = [monitor(process, Pid) || Pid <- sidejob_supervisor:which_children(riak_kv_put_fsm_sj)],
+    _ = [await(Put) || Put <- Puts],
+    position(ask_spool({beyond, none})).
 
 %% Not under Riak's supervisors, which answer a full disk by stopping the node.
 -spec keep(atom(), fun(() -> no_return())) -> no_return().
@@ -210,10 +221,14 @@ serve(Socket) ->
 
 -spec send(gen_tcp:socket(), [binary()]) -> ok.
 send(Socket, Fields) ->
-    case gen_tcp:send(Socket, [[<<(byte_size(Field)):32>>, Field] || Field <- Fields]) of
+    case gen_tcp:send(Socket, pack(Fields)) of
         ok -> ok;
         {error, _} -> exit(normal)
     end.
+
+-spec pack([binary()]) -> iolist().
+pack(Fields) ->
+    [[<<(byte_size(Field)):32>>, Field] || Field <- Fields].
 
 -spec handle(binary(), [binary()], gen_tcp:socket()) -> [binary()].
 handle(<<"merge">>, [Type, Name | Encoded], _) ->
@@ -258,15 +273,15 @@ handle(<<"types">>, [], _) ->
     Types = [{Name, riak_core_bucket_type:get(Name)} || Name <- Names],
     All = [{<<"default">>, riak_core_bucket_props:defaults()} | Types],
     lists:append([[Name, text(hooked(Props))] || {Name, Props} <- All, is_list(Props)]);
-handle(<<"nodes">>, [], _) ->
-    Up = up_nodes(),
-    ok = application:set_env(?MODULE, served_until, erlang:monotonic_time(second) + 10),
-    lists:append([readiness(Node) || Node <- [node() | Up -- [node()]]]);
+handle(<<"notice">>, [Notice], _) ->
+    ok = application:set_env(?MODULE, notice, {erlang:monotonic_time(), Notice}),
+    [];
+handle(<<"status_by_node">>, [], _) ->
+    by_node(status, 2000);
+handle(<<"flush_by_node">>, [], _) ->
+    by_node(flush, ?TIMEOUT_MS);
 handle(<<"flush">>, [], _) ->
-    %% A put's process answers its client first, and runs the hook afterwards.
-    Puts = [monitor(process, Pid) || Pid <- sidejob_supervisor:which_children(riak_kv_put_fsm_sj)],
-    _ = [await(Put) || Put <- Puts],
-    position(ask_spool({beyond, none}));
+    flush();
 handle(<<"beyond">>, [Segment, Offset], _) ->
     position(ask_spool({beyond, {binary_to_integer(Segment), binary_to_integer(Offset)}}, 1000));
 handle(<<"rotate">>, [], _) ->
@@ -376,13 +391,20 @@ stream_keys(Request, Socket) ->
     after 30 * ?TIMEOUT_MS -> throw(timeout)
     end.
 
--spec readiness(node()) -> [binary()].
-readiness(Node) ->
-    case rpc:call(Node, ?MODULE, readiness, [], 2000) of
-        {badrpc, {'EXIT', {undef, _}}} -> [text(Node), text(false), text(false), <<>>];
-        {badrpc, _} -> [];
-        Readiness -> [text(Node) | Readiness]
-    end.
+%% For this node and then each other member: its name, how the call went, and what it returned.
+-spec by_node(status | flush, timeout()) -> [binary()].
+by_node(Function, Timeout) ->
+    Up = up_nodes(),
+    Members = riak_core_ring:all_members(must(riak_core_ring_manager:get_my_ring())),
+    Call = fun(Node) ->
+        case lists:member(Node, Up) andalso rpc:call(Node, ?MODULE, Function, [], Timeout) of
+            Fields when is_list(Fields) -> [text(Node), <<"ok">>, iolist_to_binary(pack(Fields))];
+            {badrpc, {'EXIT', {undef, _}}} -> [text(Node), <<"missing">>, <<>>];
+            _ -> [text(Node), <<"down">>, <<>>]
+        end
+    end,
+    Calls = [async(fun() -> Call(Node) end) || Node <- [node() | Members -- [node()]]],
+    lists:append([must(await(Result)) || Result <- Calls]).
 
 %%% Small parts
 

@@ -16,19 +16,15 @@ use crate::{
 };
 
 fn recordings() -> impl Iterator<Item = (Value, Bytes)> {
-    include_str!("../../../../tests/data/riak-objects.jsonl")
-        .lines()
-        .map(|line| {
-            let recording: Value = serde_json::from_str(line).unwrap();
-            let bytes = unbase64(&recording["repl_v1_b64"]).into();
-            (recording, bytes)
-        })
+    include_str!("../../../../tests/data/riak-objects.jsonl").lines().map(|line| {
+        let recording: Value = serde_json::from_str(line).unwrap();
+        let bytes = unbase64(&recording["repl_v1_b64"]).into();
+        (recording, bytes)
+    })
 }
 
 pub fn recorded(name: &str) -> (Object, Bytes) {
-    let (_, bytes) = recordings()
-        .find(|(recording, _)| recording["name"] == name)
-        .unwrap();
+    let (_, bytes) = recordings().find(|(recording, _)| recording["name"] == name).unwrap();
     (decode(&bytes).unwrap(), bytes)
 }
 
@@ -50,9 +46,7 @@ fn term_json(term: &Term) -> Value {
         // The recording writes a link, `{{Bucket, Key}, Tag}`, as one list.
         Term::Tuple(eetf::Tuple { elements }) => {
             let parts = elements.iter().map(term_json);
-            parts
-                .flat_map(|part| part.as_array().cloned().unwrap_or(vec![part]))
-                .collect()
+            parts.flat_map(|part| part.as_array().cloned().unwrap_or(vec![part])).collect()
         }
         number => serde_json::from_str(&number.to_string()).unwrap(),
     }
@@ -60,22 +54,15 @@ fn term_json(term: &Term) -> Value {
 
 fn sibling_json(sibling: &Sibling) -> Value {
     let meta = |name: &str| {
-        let pair = sibling
-            .content
-            .meta
-            .iter()
-            .find(|pair| *pair.0 == *name.as_bytes());
+        let pair = sibling.content.meta.iter().find(|pair| *pair.0 == *name.as_bytes());
         pair.map(|pair| &pair.1[..])
     };
     let term = |name: &str| {
         meta(&format!("\x01{name}")).map(|value| term_json(&Term::decode(&value[1..]).unwrap()))
     };
     let dot_time = || u64::from_be_bytes(meta("dot-time").unwrap().try_into().unwrap());
-    let (time, value, content_type) = (
-        sibling.time_us,
-        &sibling.content.value,
-        &sibling.content.content_type,
-    );
+    let (time, value, content_type) =
+        (sibling.time_us, &sibling.content.value, &sibling.content.content_type);
     json!({
         "value_b64": BASE64_STANDARD.encode(value),
         "content_type": (!content_type.is_empty()).then(|| content_type.to_text()),
@@ -106,11 +93,7 @@ fn every_recorded_object_decodes_to_its_recorded_meaning() {
             recording["bucket_type"].as_str().unwrap_or_default(),
             recording["bucket"].as_str().unwrap(),
         );
-        assert_eq!(
-            object.id,
-            bucket.key(unbase64(&recording["key_b64"])),
-            "{name}"
-        );
+        assert_eq!(object.id, bucket.key(unbase64(&recording["key_b64"])), "{name}");
 
         let clock = object
             .clock
@@ -127,11 +110,7 @@ fn every_recorded_object_decodes_to_its_recorded_meaning() {
         for sibling in &mut siblings {
             sibling.as_object_mut().unwrap().remove("value_text");
         }
-        assert_eq!(
-            sorted(object.siblings.iter().map(sibling_json)),
-            sorted(siblings),
-            "{name}"
-        );
+        assert_eq!(sorted(object.siblings.iter().map(sibling_json)), sorted(siblings), "{name}");
     }
 }
 
@@ -139,16 +118,8 @@ fn every_recorded_object_decodes_to_its_recorded_meaning() {
 /// of clock entries, of siblings and of metadata.
 fn canonical(bytes: &[u8]) -> impl PartialEq + std::fmt::Debug {
     let mut reader = Reader(bytes);
-    let names = (
-        reader.u8(),
-        reader.field(),
-        reader.field(),
-        reader.field(),
-        reader.take(2),
-    );
-    let Ok(Term::List(clock)) = Term::decode(reader.field().unwrap()) else {
-        panic!("no vclock")
-    };
+    let names = (reader.u8(), reader.field(), reader.field(), reader.field(), reader.take(2));
+    let Ok(Term::List(clock)) = Term::decode(reader.field().unwrap()) else { panic!("no vclock") };
     let mut clock: Vec<String> = clock.elements.iter().map(Term::to_string).collect();
     clock.sort();
     let mut siblings = Vec::new();
@@ -170,22 +141,14 @@ fn every_recorded_object_encodes_back_to_an_equal_riak_object() {
     for (recording, bytes) in recordings() {
         let sent = crate::store::encode(&decode(&bytes).unwrap());
         let encoded = encode(&crate::store::decode(&sent).unwrap()).unwrap();
-        assert_eq!(
-            canonical(&encoded),
-            canonical(&bytes),
-            "{}",
-            recording["name"]
-        );
+        assert_eq!(canonical(&encoded), canonical(&bytes), "{}", recording["name"]);
     }
 }
 
 #[test]
 fn a_value_that_is_an_erlang_term_stays_one() {
     let (_, bytes) = recorded("plain");
-    let tag = bytes
-        .windows(6)
-        .position(|window| window == b"\x01hello")
-        .unwrap();
+    let tag = bytes.windows(6).position(|window| window == b"\x01hello").unwrap();
     let mut bytes = bytes.to_vec();
     bytes[tag] = 0;
     let encoded = encode(&decode(&bytes.clone().into()).unwrap()).unwrap();
@@ -209,16 +172,8 @@ fn a_cut_object_is_an_error_and_a_changed_one_is_no_panic() {
 #[test]
 fn what_riak_could_not_read_is_refused() {
     let (mut object, _) = recorded("plain");
-    object.siblings[0]
-        .content
-        .meta
-        .push(("colour".into(), "red".into()));
-    assert!(
-        encode(&object)
-            .unwrap_err()
-            .0
-            .contains("another kind of store")
-    );
+    object.siblings[0].content.meta.push(("colour".into(), "red".into()));
+    assert!(encode(&object).unwrap_err().0.contains("another kind of store"));
     object.siblings.clear();
     assert!(encode(&object).is_err());
 }

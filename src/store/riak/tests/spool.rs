@@ -11,11 +11,7 @@ struct Files {
 
 fn record(object: &[u8]) -> Vec<u8> {
     let body = [&7u64.to_be_bytes(), object].concat();
-    let header = [
-        (body.len() as u32).to_be_bytes(),
-        crc32fast::hash(&body).to_be_bytes(),
-    ]
-    .concat();
+    let header = [(body.len() as u32).to_be_bytes(), crc32fast::hash(&body).to_be_bytes()].concat();
     [&header[..], &crc32fast::hash(&header).to_be_bytes(), &body].concat()
 }
 
@@ -44,9 +40,7 @@ impl Files {
         let (spool, mut news) = (Spool::new(self.dir.path()), Vec::new());
         while let Some(page) = spool.read(self.place).unwrap() {
             news.extend(
-                page.records
-                    .iter()
-                    .map(|record| String::from_utf8_lossy(&record.object).into()),
+                page.records.iter().map(|record| String::from_utf8_lossy(&record.object).into()),
             );
             news.extend(page.loss.map(|loss: Loss| format!("{loss:?}")));
             spool.release(page.next).unwrap();
@@ -85,11 +79,7 @@ fn a_finished_segment_torn_at_any_byte_of_a_record_is_a_loss() {
         let mut files = Files::new();
         files.write(1, &whole[..length]);
         files.write(2, &segment(&["third"]));
-        assert_eq!(
-            files.news(),
-            ["first", "Damaged", "third"],
-            "cut at {length}"
-        );
+        assert_eq!(files.news(), ["first", "Damaged", "third"], "cut at {length}");
     }
 }
 
@@ -144,11 +134,7 @@ fn a_restart_an_overflow_and_a_wipe_are_losses() {
 fn a_later_format_is_refused_and_kept() {
     let files = Files::new();
     files.write(1, b"rablspl\x02");
-    let error = Spool::new(files.dir.path())
-        .read(Some(Place {
-            segment: 1,
-            offset: 8,
-        }))
-        .unwrap_err();
+    let error =
+        Spool::new(files.dir.path()).read(Some(Place { segment: 1, offset: 8 })).unwrap_err();
     assert!(error.to_string().contains("format 2"), "{error}");
 }
