@@ -15,7 +15,7 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/bin/private-broker");
 pub struct Broker {
     pub url: String,
     pub port: u16,
-    /// `None` for a broker that `RABL_TEST_BROKER` lends us.
+    /// `None` if someone else started it.
     dir: Option<TempDir>,
 }
 
@@ -23,14 +23,16 @@ impl Broker {
     /// One broker for all the tests that leave it unharmed, since a start takes seconds.
     pub fn shared() -> &'static Broker {
         static SHARED: LazyLock<Broker> = LazyLock::new(|| {
-            let Ok(url) = std::env::var("RABL_TEST_BROKER") else {
-                return Broker::start();
-            };
-            let port = url::Url::parse(&url).unwrap().port().unwrap_or(5672);
-            let dir = None;
-            Broker { url, port, dir }
+            std::env::var("RABL_TEST_BROKER")
+                .map_or_else(|_| Broker::start(), |url| Broker::at(&url))
         });
         &SHARED
+    }
+
+    /// A broker that is already running, which can be spoken to but not killed.
+    pub fn at(url: &str) -> Broker {
+        let port = url::Url::parse(url).unwrap().port().unwrap_or(5672);
+        Broker { url: url.into(), port, dir: None }
     }
 
     pub fn start() -> Broker {
@@ -66,10 +68,7 @@ impl Broker {
     }
 
     fn script(&self, action: &str, arguments: &[&str]) -> Output {
-        run(Command::new(SCRIPT)
-            .arg(action)
-            .arg(self.dir())
-            .args(arguments))
+        run(Command::new(SCRIPT).arg(action).arg(self.dir()).args(arguments))
     }
 
     /// `kill -9`.
@@ -114,10 +113,7 @@ impl Broker {
 
     /// How many messages wait undelivered, or `None` if there is no such queue.
     pub fn queue_depth(&self, queue: &str) -> Option<u32> {
-        let options = QueueDeclareOptions {
-            passive: true,
-            ..Default::default()
-        };
+        let options = QueueDeclareOptions { passive: true, ..Default::default() };
         self.with_channel(async |channel| {
             let declared = channel.queue_declare(queue.into(), options, Default::default());
             Ok(declared.await?.message_count())
@@ -141,17 +137,23 @@ impl Broker {
 
     /// Puts messages straight into a queue.
     pub fn enqueue(&self, queue: &str, bodies: &[impl AsRef<[u8]>]) {
+        self.publish("", queue, bodies);
+    }
+
+    /// Asserts that some queue takes each message.
+    pub fn publish(&self, exchange: &str, key: &str, bodies: &[impl AsRef<[u8]>]) {
         self.with_channel(async |channel| {
             channel.confirm_select(Default::default()).await?;
-            let options = BasicPublishOptions {
-                mandatory: true,
-                ..Default::default()
-            };
+            let options = BasicPublishOptions { mandatory: true, ..Default::default() };
+            let mut confirms = Vec::new();
             for body in bodies {
                 let (body, properties) = (body.as_ref(), BasicProperties::default());
                 let sent =
-                    channel.basic_publish("".into(), queue.into(), options, body, properties);
-                assert_eq!(sent.await?.await?, lapin::Confirmation::Ack(None));
+                    channel.basic_publish(exchange.into(), key.into(), options, body, properties);
+                confirms.push(sent.await?);
+            }
+            for confirm in confirms {
+                assert_eq!(confirm.await?, lapin::Confirmation::Ack(None));
             }
             Ok(())
         })
@@ -180,16 +182,10 @@ impl Broker {
             for peer in peers {
                 let queue = format!("{name}.{peer}");
                 let control = format!("{queue}.control");
-                channel
-                    .queue_delete(queue.into(), Default::default())
-                    .await?;
-                channel
-                    .exchange_delete(control.into(), Default::default())
-                    .await?;
+                channel.queue_delete(queue.into(), Default::default()).await?;
+                channel.exchange_delete(control.into(), Default::default()).await?;
             }
-            channel
-                .exchange_delete(name.into(), Default::default())
-                .await
+            channel.exchange_delete(name.into(), Default::default()).await
         });
     }
 }

@@ -42,10 +42,7 @@ impl Reply {
 pub fn client_builder() -> ClientBuilder {
     // The runtime installs the crypto provider that building a client needs.
     runtime();
-    Client::builder()
-        .no_proxy()
-        .redirect(reqwest::redirect::Policy::none())
-        .timeout(PATIENCE)
+    Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).timeout(PATIENCE)
 }
 
 pub fn client() -> &'static Client {

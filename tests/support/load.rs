@@ -147,9 +147,7 @@ impl Writer {
             None => client().delete(url),
         };
         let request = request.header("content-type", "application/octet-stream");
-        let acknowledged = exchange(request)
-            .await
-            .is_ok_and(|reply| reply.status == 204);
+        let acknowledged = exchange(request).await.is_ok_and(|reply| reply.status == 204);
         self.acknowledged.fetch_add(acknowledged.into(), Relaxed);
         acknowledged
     }

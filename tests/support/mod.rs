@@ -35,6 +35,7 @@ mod load;
 mod process;
 mod proxy;
 mod site;
+mod status;
 
 use std::fmt::Debug;
 use std::sync::LazyLock;
@@ -44,8 +45,9 @@ pub use broker::Broker;
 pub use http::{Reply, client, client_builder, send, try_send};
 pub use load::{Load, Writes, noise};
 pub use process::{Output, Process, free_port, run, scratch_dir, spawn};
-pub use proxy::Proxy;
+pub use proxy::{Proxy, pair_across_wan};
 pub use site::{Site, binary, link, linked_pair, running_pair};
+pub use status::settle;
 
 /// How long a condition may take. It is generous because only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(90);

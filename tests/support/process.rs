@@ -32,11 +32,7 @@ static REAPER: LazyLock<Reaper> = LazyLock::new(|| {
             .arg(&scratch)
             .stdin(Stdio::piped()),
     );
-    Reaper {
-        group_leader,
-        _shell: shell,
-        scratch,
-    }
+    Reaper { group_leader, _shell: shell, scratch }
 });
 
 pub fn scratch_dir() -> TempDir {

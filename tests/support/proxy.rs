@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{block_on, free_port, runtime};
+use super::{Broker, Site, block_on, free_port, linked_pair, runtime};
 
 #[derive(Clone, Copy, Default)]
 struct Faults {
@@ -36,6 +36,15 @@ pub struct Proxy {
     pub port: u16,
     shared: Arc<Shared>,
     acceptor: JoinHandle<()>,
+}
+
+/// London and Paris, not yet started, each reaching the other's broker through the proxy.
+pub fn pair_across_wan() -> (Site, Site, Proxy) {
+    let wan = Proxy::to(Broker::shared().port);
+    let (mut london, mut paris) = linked_pair();
+    london.set_peer(&paris, "brokers", vec![wan.url.as_str()]);
+    paris.set_peer(&london, "brokers", vec![wan.url.as_str()]);
+    (london, paris, wan)
 }
 
 impl Proxy {
@@ -82,12 +91,7 @@ impl Proxy {
 
     /// Ends every fault. What a black hole held back arrives late, as TCP would resend it.
     pub fn heal(&self) {
-        self.change(|faults| {
-            *faults = Faults {
-                resets: faults.resets,
-                ..Faults::default()
-            }
-        });
+        self.change(|faults| *faults = Faults { resets: faults.resets, ..Faults::default() });
     }
 
     pub fn bytes_forwarded(&self) -> u64 {
