@@ -1,0 +1,191 @@
+//! `add-hook`, `remove-hook`, and what they refuse.
+
+use rabl::{finding::Level, store};
+
+use crate::{
+    node::{self, ITEMS, LIST_ITEMS, Node, pair, story, table},
+    support::{block_on, eventually, eventually_ok},
+};
+
+fn two_way(name: &str, peer: &str, schema: &str) -> Node {
+    Node::new(name, schema, &format!("[peers.{peer}]\nbrokers = ['amqp://127.0.0.1:1']"))
+}
+
+#[track_caller]
+fn refusal(node: &Node, name: &str) -> String {
+    block_on(node.store.hook(&table(name), &[])).unwrap_err().to_string()
+}
+
+/// The SQL in a refusal.
+fn mends(refusal: &str) -> String {
+    refusal.lines().filter(|line| line.starts_with("    ")).collect()
+}
+
+#[test]
+fn tables_that_cannot_be_replicated_are_refused_with_the_mend() {
+    let schema = format!(
+        "{ITEMS} CREATE TABLE heap (n int); CREATE VIEW seen AS TABLE items;
+         CREATE TABLE floats (x float8 PRIMARY KEY); CREATE TABLE late (n int PRIMARY KEY DEFERRABLE);
+         CREATE TABLE private (n int PRIMARY KEY); ALTER TABLE private ENABLE ROW LEVEL SECURITY"
+    );
+    let london = Node::new("london", &schema, "");
+    london.db.run(&format!("REVOKE TRIGGER ON items FROM {}", london.db.role));
+    for (name, mend) in [
+        ("heap", "ADD PRIMARY KEY"),
+        ("seen", "is a view"),
+        ("nothing", "does not exist"),
+        ("floats", "use another primary key"),
+        ("late", "NOT DEFERRABLE"),
+        ("private", "BYPASSRLS"),
+        ("items", "GRANT TRIGGER ON items"),
+    ] {
+        let refusal = refusal(&london, name);
+        assert!(refusal.contains(mend), "{refusal}");
+    }
+    assert_eq!(block_on(london.store.hooks()).unwrap(), []);
+}
+
+#[test]
+fn colliding_sequences_are_caught_and_the_mend_keeps_them_apart() {
+    for id in ["serial", "bigint GENERATED ALWAYS AS IDENTITY"] {
+        let schema = format!(
+            "CREATE TABLE items (id {id} PRIMARY KEY, name text); INSERT INTO items (name) VALUES ('a'), ('b'), ('c')"
+        );
+        let (london, paris) =
+            (two_way("london", "paris", &schema), two_way("paris", "london", &schema));
+        for node in [&london, &paris] {
+            let refusal = refusal(node, "items");
+            assert!(refusal.contains("items_id_seq"), "{refusal}");
+            node.db.run(&mends(&refusal));
+            node.hook(&table("items"));
+            node.db.run("INSERT INTO items (name) VALUES ('d'), ('e')");
+        }
+        london.exchange(&paris);
+        assert_eq!(london.db.run("SELECT count(*) FROM items"), "7");
+        london.assert_same(&paris, "items");
+    }
+}
+
+#[test]
+fn every_risk_is_named_until_it_is_mended_or_accepted() {
+    let schema = "CREATE TABLE owners (id int PRIMARY KEY);
+        CREATE TABLE items (id int PRIMARY KEY, name text UNIQUE, owner int REFERENCES owners, UNIQUE (owner, id));
+        CREATE UNIQUE INDEX lower_names ON items (lower(name));
+        CREATE TRIGGER always BEFORE UPDATE ON items FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+        ALTER TABLE items ENABLE ALWAYS TRIGGER always";
+    let london = two_way("london", "paris", schema);
+    let all = refusal(&london, "items");
+    for named in [
+        "items_name_key",
+        "lower_names",
+        "items_owner_fkey",
+        "always",
+        "--accept unique,foreign-keys,triggers",
+    ] {
+        assert!(all.contains(named), "{all}");
+    }
+    assert!(!all.contains("items_owner_id_key"), "{all}");
+
+    assert!(refusal(&london, "owners").contains("items_owner_fkey"));
+    let accept = |kind: &str| block_on(london.store.hook(&table("owners"), &[kind.into()]));
+    assert!(accept("all").unwrap_err().to_string().contains("use sequences, unique"));
+    accept("unique").unwrap_err();
+    accept("foreign-keys").unwrap();
+    london.hook(&table("owners"));
+
+    london.db.run(&mends(&all));
+    london.hook(&table("items"));
+    london.db.run("CREATE UNIQUE INDEX later ON items (owner)");
+    let findings = block_on(london.store.diagnose());
+    assert!(
+        findings
+            .iter()
+            .any(|found| found.level == Level::Warning && found.detail.contains("later")),
+        "{findings:?}"
+    );
+}
+
+#[test]
+fn existing_rows_are_taken_in_and_equal_ones_do_not_conflict() {
+    let schema = format!("{ITEMS} INSERT INTO items SELECT n, 'a' FROM generate_series(1, 500) n");
+    let (london, paris) = pair(&schema, &["items"]);
+    assert_eq!(story(&london.settled_entries()), "gap");
+    london.hook(&table("items"));
+    assert_eq!(story(&london.settled_entries()), "");
+    assert_eq!(london.digests().len(), 500);
+    london.assert_same(&paris, "items");
+    london.db.run("UPDATE items SET name = 'b' WHERE id = 1; DELETE FROM items WHERE id > 100");
+    london.send_to(&paris);
+    london.assert_same(&paris, "items");
+    assert_eq!((paris.scan().len(), paris.losers().len()), (500, 0));
+}
+
+#[test]
+fn truncate_is_refused_until_the_hook_is_removed() {
+    let schema = "CREATE TABLE items (id int PRIMARY KEY, name text) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO (10)";
+    let london = Node::new("london", schema, "");
+    london.hook(&table("items"));
+    let app = london.db.connect();
+    app.run("INSERT INTO items VALUES (1, 'a')");
+    for name in ["items", "low"] {
+        assert!(app.try_run(&format!("TRUNCATE {name}")).unwrap_err().contains("Use DELETE"));
+    }
+    app.run(&format!(
+        "CREATE TABLE high PARTITION OF items DEFAULT; GRANT TRIGGER ON high TO {}",
+        london.db.role
+    ));
+    eventually("a new partition is guarded", || app.try_run("TRUNCATE high").is_err());
+    app.run("ALTER TABLE items DETACH PARTITION high; TRUNCATE high");
+    assert_eq!(app.run(LIST_ITEMS), "1a");
+
+    for _ in 0..2 {
+        block_on(london.store.unhook(&table("items"))).unwrap();
+    }
+    assert_eq!(app.run("SELECT count(*) FROM pg_trigger"), "0");
+    app.run("INSERT INTO items VALUES (2, 'b')");
+    assert_eq!(london.changes().len(), 1, "what was written while hooked is still sent");
+    app.run("TRUNCATE items");
+}
+
+#[test]
+fn a_table_that_lost_its_trigger_makes_the_store_unhealthy_and_deletes_nothing() {
+    let mut london = Node::new("london", ITEMS, "");
+    london.hook(&table("items"));
+    london.while_stopped(|london| {
+        london.db.run("INSERT INTO items VALUES (1, 'a'); ALTER TABLE items RENAME TO old");
+        london.db.run(&format!("{ITEMS} GRANT ALL ON items TO {}", london.db.role));
+    });
+    let problem = block_on(london.store.health()).unwrap_err().to_string();
+    assert!(problem.contains("rablctl add-hook"), "{problem}");
+    london.hook(&table("items"));
+    eventually_ok("it is healthy", || block_on(london.store.health()));
+    london.db.run("INSERT INTO items VALUES (2, 'b'); INSERT INTO old VALUES (3, 'c')");
+    eventually_ok("it settles", || block_on(london.store.settle()));
+    assert_eq!(story(&london.settled_entries()), "2");
+}
+
+#[test]
+fn a_key_past_the_limit_is_refused_at_the_write() {
+    let london = Node::new("london", "CREATE TABLE words (word text PRIMARY KEY)", "");
+    london.hook(&table("words"));
+    let app = london.db.connect();
+    app.run("INSERT INTO words SELECT repeat('a', n) FROM generate_series(1981, 2000) n");
+    let error = app.try_run("INSERT INTO words VALUES (repeat('a', 2001))").unwrap_err();
+    assert!(error.contains("at most 2000 bytes"), "{error}");
+    assert_eq!(london.changes().len(), 20);
+}
+
+#[test]
+fn a_role_without_its_grants_and_a_second_daemon_are_told_so() {
+    let london = Node::new("london", ITEMS, "");
+    for (url, problem) in [
+        (&london.db.app_url, "GRANT SET ON PARAMETER session_replication_role"),
+        (&london.db.rabl_url, "another rabld is using this database"),
+    ] {
+        let (local, _dir) = node::local("paris", url, "");
+        let second = block_on(store::open(&local)).unwrap().store;
+        let error = block_on(second.health()).unwrap_err().to_string();
+        assert!(error.contains(problem), "{error}");
+    }
+}

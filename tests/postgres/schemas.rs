@@ -1,0 +1,122 @@
+//! Tables that differ between sites, and rows that one site cannot take.
+
+use rabl::store::Refused;
+
+use crate::{
+    node::{ITEMS, LIST_ITEMS, Node, pair, table},
+    support::eventually_ok,
+};
+
+/// Asserts that these keys wait for a reason that mentions `cause`, and that they go in after `mend`.
+#[track_caller]
+fn assert_waits(sink: &Node, refused: Vec<Refused>, keys: &[&str], cause: &str, mend: &str) {
+    assert_eq!(Vec::from_iter(refused.iter().map(|row| row.object.id.key.to_string())), keys);
+    for Refused { reason, waiting, .. } in &refused {
+        assert!(*waiting && reason.contains(cause), "{reason}");
+    }
+    sink.db.run(mend);
+    assert_eq!(sink.apply(refused.into_iter().map(|row| row.object).collect()), []);
+}
+
+#[test]
+fn rows_that_a_table_cannot_take_wait_with_their_reasons_and_the_rest_go_in() {
+    let london = Node::new(
+        "london",
+        "CREATE TABLE items (id text PRIMARY KEY, name text, price numeric)",
+        "",
+    );
+    let schema = "CREATE TABLE items (id int PRIMARY KEY, name varchar(3) CHECK (name <> 'no'), price numeric(5, 2))";
+    let paris = Node::new("paris", schema, "");
+    london.hook(&table("items"));
+    for (row, key, cause, mend) in [
+        ("'1', 'long', 1.00", "1", "too long", "ALTER TABLE items ALTER name TYPE text"),
+        (
+            "'2', 'no', 1.00",
+            "2",
+            "items_name_check",
+            "ALTER TABLE items DROP CONSTRAINT items_name_check",
+        ),
+        (
+            "'3', 'a', 1.005",
+            "3",
+            "would turn 1.005 into 1.01",
+            "ALTER TABLE items ALTER price TYPE numeric",
+        ),
+        (
+            "'x', 'a', 1.00",
+            "x",
+            "does not fit the primary key",
+            "ALTER TABLE items ALTER id TYPE text",
+        ),
+    ] {
+        london.db.run(&format!("INSERT INTO items VALUES ({row}), (ascii('{key}'), 'ok', 2.00)"));
+        assert_waits(&paris, paris.apply(london.changes()), &[key], cause, mend);
+    }
+    london.assert_same(&paris, "items");
+}
+
+#[test]
+fn rows_wait_for_their_table_and_its_grants() {
+    let (london, paris) = (Node::new("london", ITEMS, ""), Node::new("paris", "", ""));
+    london.hook(&table("items"));
+    london.db.run("INSERT INTO items VALUES (1, 'a')");
+    let grant = format!("GRANT ALL ON items TO {}", paris.db.role);
+    assert_waits(
+        &paris,
+        paris.apply(london.changes()),
+        &["1"],
+        "does not exist",
+        &format!("{ITEMS} {grant}"),
+    );
+    paris.db.run(&format!("REVOKE ALL ON items FROM {}", paris.db.role));
+    london.db.run("INSERT INTO items VALUES (2, 'b')");
+    assert_waits(&paris, paris.apply(london.changes()), &["2"], "permission denied", &grant);
+    assert_eq!(paris.db.run(LIST_ITEMS), "1a 2b");
+}
+
+#[test]
+fn unique_values_can_be_swapped_and_passed_on() {
+    let (london, paris) =
+        pair("CREATE TABLE items (id int PRIMARY KEY, name text UNIQUE)", &["items"]);
+    london.db.run("INSERT INTO items VALUES (1, 'a'), (2, 'b'), (3, 'c')");
+    london.send_to(&paris);
+    london.db.run(
+        "UPDATE items SET name = NULL WHERE id = 1; UPDATE items SET name = 'a' WHERE id = 2;
+         UPDATE items SET name = 'b' WHERE id = 1; UPDATE items SET id = 0 WHERE id = 3",
+    );
+    london.send_to(&paris);
+    assert_eq!(paris.db.run(LIST_ITEMS), "0c 1b 2a");
+}
+
+#[test]
+fn the_same_migration_at_both_sites_makes_no_traffic_and_no_conflicts() {
+    let (london, paris) = pair(ITEMS, &["items"]);
+    london.db.run("INSERT INTO items VALUES (1, 'a'), (2, 'b')");
+    london.send_to(&paris);
+    let migration = "ALTER TABLE items ADD stock int NOT NULL DEFAULT 5, ALTER name TYPE varchar USING upper(name)";
+    paris.db.run(migration);
+    assert_eq!(paris.apply(london.scan()), []);
+    assert_eq!(paris.db.run(LIST_ITEMS), "1A 2B", "old copies do not undo it");
+    london.db.run(migration);
+    london.db.run("UPDATE items SET stock = 4 WHERE id = 1");
+    let changes = london.changes();
+    assert_eq!(changes.len(), 1);
+    assert_eq!(paris.apply(changes), []);
+    london.assert_same(&paris, "items");
+    assert_eq!(paris.losers(), [""; 0]);
+}
+
+#[test]
+fn the_trigger_follows_a_renamed_and_widened_key() {
+    let (london, paris) = pair(ITEMS, &["items"]);
+    let app = london.db.connect();
+    app.run("INSERT INTO items VALUES (1, 'a')");
+    london.send_to(&paris);
+    for node in [&london, &paris] {
+        node.db
+            .run("ALTER TABLE items ALTER id TYPE bigint; ALTER TABLE items RENAME id TO number");
+    }
+    eventually_ok("writes go on", || app.try_run("INSERT INTO items VALUES (5000000000, 'b')"));
+    london.send_to(&paris);
+    london.assert_same(&paris, "items");
+}
