@@ -213,6 +213,12 @@ impl Peer {
         self.state.lock().ledger.debt().filter(|_| self.config.direction.sends()).cloned()
     }
 
+    /// Records durably that the peer may lack something that the log does not name.
+    pub async fn owe(self: &Arc<Self>, reason: &str) -> Result<()> {
+        self.update(|state| state.ledger.owe(None, reason));
+        self.save_durably().await
+    }
+
     /// Records that a sync which began after `debt` arose has covered it.
     pub fn repay(&self, debt: &Debt) {
         self.update(|state| {

@@ -33,7 +33,7 @@ pub use shelf::{Shelf, ShelfCounts};
 use crate::{
     config::{Config, StoreConfig},
     finding::Finding,
-    object::{Bucket, Content, Object, ObjectId, Position, Sibling, Site},
+    object::{Bucket, Content, Name, Object, ObjectId, Position, Sibling, Site},
 };
 
 #[async_trait]
@@ -100,6 +100,16 @@ pub trait Store: Send + Sync + 'static {
     /// Figures for `stats` and `/metrics`, such as `tombstones`. It must not wait.
     fn gauges(&self) -> Vec<(&'static str, u64)> {
         Vec::new()
+    }
+
+    /// A value's metadata as a client would see it.
+    fn metadata(&self, content: &Content) -> Vec<(Name, Name)> {
+        content.meta.clone()
+    }
+
+    /// Whether a key's entries are logged in the order of its writes, so that the last holds its state.
+    fn logs_in_order(&self) -> bool {
+        true
     }
 
     /// Hears, often, that a peer has applied this daemon's log up to `offset`. It must not wait.
