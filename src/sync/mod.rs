@@ -1,23 +1,307 @@
-//! Comparing and repairing two sites.
+//! Comparing and repairing two sites, through their brokers alone.
+//!
+//! One daemon begins a run and one of the peer's joins it. From there both do the same work:
+//!
+//! 1. Let the link's backlog drain, then scan the store once into a survey of object digests.
+//! 2. Descend the other's tree of digests, to find the objects that only this scan met.
+//! 3. Read those afresh, let the link drain again, and offer their outlines. So a write that was
+//!    merely on its way is no difference.
+//! 4. Send what the other lacks through the link's bulk lane, and check that it took.
+//!
+//! A run keeps nothing across a restart. Its repairs are durable, so the next one finds less.
 
-use std::sync::Arc;
+pub mod compare;
+mod questions;
+mod repair;
+mod report;
+mod run;
+mod side;
+mod survey;
+mod upkeep;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+
+use compare::{Policy, Scope};
+use questions::{Begin, Outcome};
+pub use report::{Difference, Progress, Purpose, Report, Stage, Terms};
+pub use run::SyncError;
+use run::{PATIENCE, Result, Run};
+use side::Side;
 
 use crate::{
-    peer::{Answers, Peers},
+    clock::random_id,
+    link::Debt,
+    object::Site,
+    peer::{Answers, Peer, Peers},
     store::{Local, Store},
     tasks::Tasks,
 };
 
-pub struct Syncer;
+/// How often an operator's run starts again before it gives up.
+const MAX_INTERRUPTIONS: usize = 5;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct Syncer {
+    local: Local,
+    store: Arc<dyn Store>,
+    tasks: Tasks,
+    links: BTreeMap<Site, Link>,
+}
+
+struct Link {
+    peer: Arc<Peer>,
+    /// A link has one run at a time, whichever side began it.
+    run: Mutex<Option<Arc<Run>>>,
+    /// Why the last sync that no operator asked for did not finish.
+    last_error: Mutex<Option<SyncError>>,
+}
+
+/// A run's hold on its link.
+struct Turn<'a>(&'a Link, Arc<Run>);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.run.lock().take_if(|current| Arc::ptr_eq(current, &self.1));
+        self.1.displaced.cancel();
+    }
+}
+
+impl Link {
+    /// Makes `run` the link's run, unless it has to wait for another.
+    fn admit(&self, run: &Arc<Run>) -> bool {
+        // What an owed sync is about to send is on its way, and no difference.
+        let is_healing = self.peer.debt().is_some()
+            && !matches!(*self.last_error.lock(), Some(SyncError::Failed(_)));
+        let mut current = self.run.lock();
+        let gives_way = |current: &Arc<Run>| {
+            let is_abandoned = current.is_guest && run.is_guest && current.node == run.node;
+            is_abandoned || (current.is_scheduled() && !run.is_scheduled())
+        };
+        let must_wait = is_healing && (run.is_scheduled() || !run.terms.purpose.repairs());
+        let admitted = !must_wait && current.as_ref().is_none_or(gives_way);
+        if admitted && let Some(displaced) = current.replace(run.clone()) {
+            displaced.displaced.cancel();
+        }
+        admitted
+    }
+}
 
 impl Syncer {
     pub fn start(
-        _local: &Local,
-        _store: &Arc<dyn Store>,
-        _peers: &Peers,
-        _answers: &Answers,
-        _tasks: &Tasks,
+        local: &Local,
+        store: &Arc<dyn Store>,
+        peers: &Peers,
+        answers: &Answers,
+        tasks: &Tasks,
     ) -> Arc<Self> {
-        Arc::new(Self)
+        let link = |peer: &Arc<Peer>| Link {
+            peer: peer.clone(),
+            run: Mutex::default(),
+            last_error: Mutex::default(),
+        };
+        let links = peers.iter().map(|(name, peer)| (name.clone(), link(peer))).collect();
+        let syncer = Arc::new(Self {
+            local: local.clone(),
+            store: store.clone(),
+            tasks: tasks.clone(),
+            links,
+        });
+        syncer.answer_questions(answers);
+        for name in peers.keys() {
+            let (own, peer) = (syncer.clone(), name.clone());
+            tasks.supervise(format!("healing for {name}"), move || {
+                own.clone().repay_debts(peer.clone())
+            });
+            if let Some(interval) = local.config.sync.interval(&local.config.store) {
+                let (own, peer) = (syncer.clone(), name.clone());
+                tasks.supervise(format!("scheduled sync for {name}"), move || {
+                    own.clone().keep_schedule(peer.clone(), interval)
+                });
+            }
+        }
+        syncer
     }
+
+    /// Runs a `verify` or a `sync` for an operator. It waits up to `timeout` for the link, and
+    /// for as long as it takes for its turn. Dropping it ends the run at both sites.
+    pub async fn run(
+        &self,
+        peer: &Arc<Peer>,
+        terms: &Terms,
+        timeout: Duration,
+        show: &(dyn Fn(Progress) + Sync),
+    ) -> Result<Report> {
+        let (link, mut interruptions) = (&self.links[&peer.name], 0);
+        loop {
+            show(Progress::default());
+            if tokio::time::timeout(timeout, peer.usable()).await.is_err() {
+                return Err(unusable(peer).await);
+            }
+            // A gap in the log becomes a debt only once the link has read it.
+            tokio::time::timeout(PROGRESS_INTERVAL, peer.drained()).await.ok();
+            match self.attempt(link, terms, show).await {
+                Ok(Some(report)) => return Ok(report),
+                Ok(None) => {}
+                Err(SyncError::Interrupted(_)) if interruptions < MAX_INTERRUPTIONS => {
+                    interruptions += 1;
+                }
+                Err(error) => return Err(error),
+            }
+            wait_for_turn().await;
+        }
+    }
+
+    /// The run that is under way with a peer.
+    pub fn running(&self, peer: &str) -> Option<(Purpose, Progress)> {
+        let run = self.links.get(peer)?.run.lock().clone()?;
+        Some((run.terms.purpose, run.overall()))
+    }
+
+    /// Why the last owed or scheduled sync with a peer failed, until one succeeds.
+    pub fn last_error(&self, peer: &str) -> Option<String> {
+        self.links.get(peer)?.last_error.lock().as_ref().map(SyncError::to_string)
+    }
+
+    /// Begins a run and sees it through. `None` means that either side is busy with another.
+    async fn attempt(
+        &self,
+        link: &Link,
+        terms: &Terms,
+        show: &(dyn Fn(Progress) + Sync),
+    ) -> Result<Option<Report>> {
+        let peer = &link.peer;
+        let mut nodes = peer.nodes();
+        if nodes.is_empty() || link.run.lock().as_ref().is_some_and(|run| !run.is_scheduled()) {
+            return Ok(None);
+        }
+        let node = nodes.swap_remove(fastrand::usize(..nodes.len()));
+        let run = self.prepare(peer, random_id(), node, terms.clone(), false).await?;
+        if !link.admit(&run) {
+            return Ok(None);
+        }
+        let _turn = Turn(link, run.clone());
+        let (config, policy) = (&self.local.config, run.policy.clone());
+        let begin =
+            Begin { run: run.id, node: config.node_name.clone(), terms: terms.clone(), policy };
+        let Some(peer_policy) = peer.ask_node(&run.node, &begin, PATIENCE).await? else {
+            return Ok(None);
+        };
+        let working = async {
+            let buckets = self.take_side(&run, &peer_policy).await?;
+            run.peer_reaches(Stage::Done).await;
+            let theirs = run.ask(Outcome).await?;
+            let own = run.findings.lock();
+            let sides = ((&config.cluster_name, &*own), (&peer.name, &theirs));
+            Ok(Some(Report::new(terms.purpose, buckets, sides.0, sides.1)))
+        };
+        let showing = async {
+            loop {
+                show(run.overall());
+                tokio::time::sleep(PROGRESS_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            report = working => report,
+            Err(error) = run.follow() => Err(error),
+            never = showing => never,
+        }
+    }
+
+    /// Takes the other side of a peer's run, unless this link is busy.
+    async fn join(self: Arc<Self>, peer: Arc<Peer>, begin: Begin) -> Result<Option<Policy>> {
+        let link = &self.links[&peer.name];
+        if let Some(run) = link.run.lock().as_ref().filter(|run| run.id == begin.run) {
+            return Ok(Some(run.policy.clone()));
+        }
+        let run = self.prepare(&peer, begin.run, begin.node, begin.terms, true).await?;
+        if !link.admit(&run) {
+            return Ok(None);
+        }
+        let policy = run.policy.clone();
+        self.tasks.clone().spawn(async move {
+            let _turn = Turn(&self.links[&peer.name], run.clone());
+            let working = async {
+                if let Err(error) = self.take_side(&run, &begin.policy).await {
+                    run.failure.get_or_init(|| error);
+                }
+                // The other side still has to ask what this one found.
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = working => {}
+                _ = run.follow() => {}
+            }
+        });
+        Ok(Some(policy))
+    }
+
+    async fn prepare(
+        &self,
+        peer: &Arc<Peer>,
+        id: u64,
+        node: Site,
+        terms: Terms,
+        is_guest: bool,
+    ) -> Result<Arc<Run>> {
+        let (debt, direction) = (peer.debt(), peer.config.direction);
+        let hooks =
+            self.store.hooks().await?.into_iter().filter(|hook| terms.covers(hook)).collect();
+        Ok(Arc::new(Run {
+            id,
+            terms,
+            peer: peer.clone(),
+            node,
+            is_guest,
+            debt,
+            policy: Policy { hooks, sends: direction.sends(), receives: direction.receives() },
+            progress: Default::default(),
+            peer_progress: Default::default(),
+            survey: Default::default(),
+            findings: Default::default(),
+            failure: Default::default(),
+            laggards: Default::default(),
+            displaced: Default::default(),
+        }))
+    }
+
+    /// Does this side's work and what follows from it, and says how many buckets it compared.
+    async fn take_side(&self, run: &Arc<Run>, peer_policy: &Policy) -> Result<usize> {
+        let Terms { purpose, buckets } = &run.terms;
+        let scope = Arc::new(Scope::new(&run.policy, peer_policy, purpose.lists_others()));
+        Side { syncer: self, run, scope: &scope }.work().await?;
+        if purpose.repairs() {
+            if self.links.len() > 1 && run.ask(Outcome).await?.returned_writes {
+                // They came back without the mark to replicate, and a third site may lack them too.
+                for other in self.links.values().filter(|link| link.peer.name != run.peer.name) {
+                    other.peer.owe("this site got back writes that it had lost").await?;
+                }
+            }
+            let is_covered = |debt: &&Debt| match &debt.buckets {
+                Some(owed) => owed.iter().all(|bucket| run.terms.covers(bucket)),
+                None => buckets.is_none(),
+            };
+            if let Some(debt) = run.debt.as_ref().filter(is_covered) {
+                run.peer.repay(debt);
+                self.links[&run.peer.name].last_error.lock().take();
+            }
+            if buckets.is_none() {
+                self.restart_schedule(&run.peer.name).await;
+            }
+        }
+        run.enter(Stage::Done, None);
+        Ok(scope.buckets.len())
+    }
+}
+
+/// Random, so that two sides that began at once do not collide again.
+async fn wait_for_turn() {
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(20..200))).await;
+}
+
+async fn unusable(peer: &Arc<Peer>) -> SyncError {
+    let problems = peer.status().await.problems;
+    let cause = problems.first().map_or("it is stopped; `rablctl start` at both sites", |p| p);
+    SyncError::Failed(format!("the link to {} is not usable: {cause}", peer.name))
 }

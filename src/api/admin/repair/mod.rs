@@ -1,5 +1,7 @@
 //! Routes that compare, repair, dump and load.
 
+pub mod compare;
+
 use std::sync::Arc;
 
 use axum::Router;
@@ -7,5 +9,5 @@ use axum::Router;
 use crate::daemon::Daemon;
 
 pub fn routes() -> Router<Arc<Daemon>> {
-    Router::new()
+    compare::routes()
 }

@@ -1,0 +1,82 @@
+//! The syncs that need no operator: those that a link owes, and those on a schedule.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Link, Purpose, Syncer, Terms};
+use crate::{
+    clock::{micros, now_us},
+    object::Site,
+    store::blocking,
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// Each attempt may cost a scan at both sites.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+impl Syncer {
+    pub(super) async fn repay_debts(self: Arc<Self>, name: Site) {
+        let (link, mut pause) = (&self.links[&name], FIRST_PAUSE);
+        loop {
+            let debt = link.peer.owed().await;
+            let buckets = debt.buckets.map(Vec::from_iter);
+            let terms = Terms { purpose: Purpose::Heal, buckets };
+            self.unattended(link, &terms, &debt.reason, &mut pause).await;
+        }
+    }
+
+    pub(super) async fn keep_schedule(self: Arc<Self>, name: Site, interval: Duration) {
+        let (link, mut pause) = (&self.links[&name], FIRST_PAUSE);
+        let terms = Terms { purpose: Purpose::Scheduled, buckets: None };
+        loop {
+            // The time is on disk, so that a daemon that restarts often still gets its turn.
+            let (disk, record) = (self.local.disk.clone(), record_name(&name));
+            let last_us = blocking(move || disk.load::<u64>(&record)).await.ok().flatten();
+            match last_us.and_then(|last_us| now_us().checked_sub(last_us)) {
+                Some(age_us) if age_us < micros(interval) => {
+                    tokio::time::sleep(interval - Duration::from_micros(age_us)).await;
+                }
+                Some(_) if self.store.leads().await => {
+                    link.peer.usable().await;
+                    self.unattended(link, &terms, "it is scheduled", &mut pause).await;
+                }
+                Some(_) => tokio::time::sleep(interval.min(LONGEST_PAUSE)).await,
+                None => {
+                    self.restart_schedule(&name).await;
+                    tokio::time::sleep(FIRST_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    pub(super) async fn restart_schedule(&self, peer: &str) {
+        let (disk, record) = (self.local.disk.clone(), record_name(peer));
+        if let Err(error) = blocking(move || disk.save_lazily(&record, &now_us())).await {
+            tracing::debug!(peer, "the time of a sync was not saved: {error}");
+        }
+    }
+
+    /// Makes one attempt, and pauses if it could not start or finish.
+    async fn unattended(&self, link: &Link, terms: &Terms, reason: &str, pause: &mut Duration) {
+        let peer = link.peer.name.as_str();
+        match self.attempt(link, terms, &|_| {}).await {
+            Ok(None) => super::wait_for_turn().await,
+            Ok(Some(report)) => {
+                (*link.last_error.lock(), *pause) = (None, FIRST_PAUSE);
+                tracing::info!(peer, report.sent, report.received, "synced, because {reason}");
+                if !report.ok {
+                    tracing::warn!(peer, "some keys could not be repaired; see `rablctl verify`");
+                }
+            }
+            Err(error) => {
+                tracing::warn!(peer, "a sync failed, and is tried again: {error}");
+                *link.last_error.lock() = Some(error);
+                tokio::time::sleep(*pause).await;
+                *pause = LONGEST_PAUSE.min(*pause * 2);
+            }
+        }
+    }
+}
+
+fn record_name(peer: &str) -> String {
+    format!("sync.{peer}")
+}
