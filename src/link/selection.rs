@@ -25,7 +25,9 @@ pub struct Selection {
     pub picked: Vec<usize>,
 }
 
-/// Takes whole transactions until `max_bytes` are picked. One that is larger goes alone, as bulk.
+/// Takes whole transactions until `max_bytes` are picked. One that is larger goes alone: as
+/// bulk if it is a single object, and otherwise in turn, since a change that overtook it could
+/// show part of it.
 pub fn select(page: &[Candidate], max_bytes: usize) -> Selection {
     let mut selection = Selection { lane: Lane::Live, entries: 0, picked: Vec::new() };
     let mut slots: HashMap<u64, usize> = HashMap::with_capacity(page.len().min(1024));
@@ -33,11 +35,9 @@ pub fn select(page: &[Candidate], max_bytes: usize) -> Selection {
     for transaction in page.chunk_by(|_, next| next.joined) {
         let size: usize =
             transaction.iter().filter(|entry| entry.id.is_some()).map(|entry| entry.size).sum();
-        if bytes + size > max_bytes {
-            if selection.entries > 0 {
-                break;
-            }
-            selection.lane = Lane::Bulk;
+        let overflows = bytes + size > max_bytes;
+        if overflows && selection.entries > 0 {
+            break;
         }
         for (index, entry) in (selection.entries..).zip(transaction) {
             let Some(id) = entry.id else { continue };
@@ -54,7 +54,10 @@ pub fn select(page: &[Candidate], max_bytes: usize) -> Selection {
             bytes += entry.size;
         }
         selection.entries += transaction.len();
-        if selection.lane == Lane::Bulk {
+        if overflows {
+            if transaction.len() == 1 {
+                selection.lane = Lane::Bulk;
+            }
             break;
         }
     }
@@ -94,6 +97,7 @@ mod tests {
     fn a_transaction_is_never_cut() {
         let page = [("a", 50, false), ("b", 40, false), ("c", 70, true), ("d", 1, false)];
         assert_eq!(choose(&page), (Lane::Live, 1, vec![0]));
-        assert_eq!(choose(&page[1..]), (Lane::Bulk, 2, vec![0, 1]));
+        assert_eq!(choose(&page[1..]), (Lane::Live, 2, vec![0, 1]));
+        assert_eq!(choose(&[("large", 101, false), ("a", 1, false)]), (Lane::Bulk, 1, vec![0]));
     }
 }

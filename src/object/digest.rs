@@ -49,6 +49,12 @@ impl Object {
                 .map_or(timed, |dot| timed.bytes(&dot.actor).number(dot.counter));
             match sibling.expires_us {
                 Some(expiry_us) => dotted.number(expiry_us).0,
+                // Riak encodes equal data types differently after a merge, so only their version counts.
+                None if sibling.dot.is_none()
+                    && sibling.content.content_type.starts_with(b"application/riak_") =>
+                {
+                    dotted.0
+                }
                 None => dotted.number(sibling.deleted.into()).content(&sibling.content).0,
             }
         });

@@ -114,39 +114,20 @@ impl Peer {
         fetched_at: &mut HashMap<ObjectId, u64>,
     ) -> Result<()> {
         let head = self.local.log.head().offset;
-        let mut page = self.local.log.read(offsets.start, 0).await?;
-        page.truncate((offsets.end - offsets.start) as usize);
-        let picked = self.select(&page, usize::MAX).picked;
-        let lone = page
-            .first()
-            .and_then(Entry::change)
-            .filter(|change| page.len() == 1 && change.object.is_none());
+        let page = self.local.log.read(offsets.start, 0).await?;
+        let fetched = page.first().and_then(Entry::change).filter(|change| change.object.is_none());
         // The cursor cannot pass the parcel that holds the newer state, so this need not go too.
-        let load = if lone
+        if fetched
             .is_some_and(|change| fetched_at.get(&change.id).is_some_and(|at| *at >= offsets.end))
         {
-            None
+            self.state.lock().sender.skip(offsets.clone());
         } else {
-            Some(self.load(Lane::Bulk, offsets.clone(), &page, &picked).await?)
-        };
-        let through = load.as_ref().map_or(offsets.end, |load| load.offsets.end);
-        match load {
-            Some(load) => {
-                fetched_at.extend(
-                    lone.filter(|_| fetched_at.len() < MAX_DEFERRED)
-                        .map(|change| (change.id.clone(), head)),
-                );
-                self.offer(load, true);
+            self.offer(self.load(Lane::Bulk, offsets.clone(), &page, &[0]).await?, true);
+            if let Some(change) = fetched.filter(|_| fetched_at.len() < MAX_DEFERRED) {
+                fetched_at.insert(change.id.clone(), head);
             }
-            None => self.state.lock().sender.skip(offsets.clone()),
         }
-        self.update(|state| {
-            if state.deferred.pop_front_if(|front| *front == offsets).is_some()
-                && through < offsets.end
-            {
-                state.deferred.push_front(through..offsets.end);
-            }
-        });
+        self.update(|state| state.deferred.pop_front_if(|front| *front == offsets));
         Ok(())
     }
 
