@@ -176,3 +176,15 @@ fn rows_changed_with_triggers_off_show_as_differences_and_are_repaired() {
     assert_eq!(paris.db.run(LIST_ITEMS), "1x 2b 3c 4y");
     london.assert_same(&paris, "items");
 }
+
+#[test]
+fn a_first_copy_does_not_undo_a_delete_that_has_yet_to_be_captured() {
+    let (london, paris) = pair(&format!("{ITEMS} INSERT INTO items VALUES (1, 'a')"), &["items"]);
+    let copy = london.scan();
+    // Without a notification, the delete most likely waits until the copy arrives.
+    paris.db.admin().run("SELECT setval('rabl.queued', 100); DELETE FROM items");
+    assert_eq!(paris.apply(copy), []);
+    assert_eq!(paris.db.run(LIST_ITEMS), "");
+    paris.send_to(&london);
+    london.assert_same(&paris, "items");
+}

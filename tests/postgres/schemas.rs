@@ -120,3 +120,16 @@ fn the_trigger_follows_a_renamed_and_widened_key() {
     london.send_to(&paris);
     london.assert_same(&paris, "items");
 }
+
+#[test]
+fn a_key_that_means_another_row_here_is_refused() {
+    let london = Node::new("london", "CREATE TABLE items (id text PRIMARY KEY, name text)", "");
+    let paris = Node::new("paris", ITEMS, "");
+    london.hook(&table("items"));
+    london.db.run("INSERT INTO items VALUES ('1', 'a')");
+    london.send_to(&paris);
+    london.db.run("INSERT INTO items VALUES ('01', 'b'), ('2', 'c')");
+    let mend = "ALTER TABLE items ALTER id TYPE text";
+    assert_waits(&paris, paris.apply(london.changes()), &["01"], "same primary key", mend);
+    london.assert_same(&paris, "items");
+}

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
 use crate::support::{
-    Process, block_on, eventually_ok, free_port, run, runtime, scratch_dir, spawn,
+    Process, Site, block_on, eventually_ok, free_port, run, runtime, scratch_dir, spawn,
 };
 
 /// The tests run as the manual says to, with the SQL that it gives.
@@ -153,6 +153,11 @@ pub struct Database {
 }
 
 impl Database {
+    /// Makes it the store of `site`.
+    pub fn serve(&self, site: &mut Site) {
+        site.set_section("store", &format!("kind = 'postgres'\nurl = '{}'", self.rabl_url));
+    }
+
     /// A connection as the application, which owns the tables and has no rights to rabl's.
     pub fn connect(&self) -> Session {
         Session::open(&self.app_url).unwrap()

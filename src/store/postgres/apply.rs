@@ -25,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// After that has happened, so that every batch does not sit out the same transaction.
 const LESS_PATIENCE: Duration = Duration::from_millis(200);
 const LESS_PATIENT_FOR: Duration = Duration::from_secs(15);
+/// Inserts that keep finding their keys taken are not just racing a local writer.
+const MAX_COLLISIONS: u32 = 20;
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 
 /// Its connection fires no triggers.
@@ -52,6 +54,7 @@ impl Applier {
             origin,
             manner: Manner::default(),
             contention: Contention::default(),
+            collisions: 0,
             stage: Stage::Waiting,
         };
         let patience = match self.lost_patience {
@@ -100,8 +103,7 @@ impl Applier {
                     )));
                 }
                 _ => {
-                    (applying.manner.sifting, applying.manner.impatient) = (true, true);
-                    applying.contention.forget();
+                    applying.lose_patience();
                     self.lost_patience = Some(Instant::now());
                 }
             }
@@ -115,6 +117,11 @@ fn unavailable(reason: &str) -> Failure {
 }
 
 impl Applying<'_> {
+    fn lose_patience(&mut self) {
+        self.manner = Manner { looking: true, sifting: true, impatient: true };
+        self.contention.forget();
+    }
+
     /// The table of each part. Parts that have none are refused, and they and empty ones dropped.
     async fn tables(
         &mut self,
@@ -146,6 +153,12 @@ impl Applying<'_> {
         let (about_row, about_table) = (failure.is_about_row(), failure.is_about_table());
         match (self.stage, &failure) {
             (Stage::Reading, Failure::Stale) => self.session.catch_up().await?,
+            (Stage::Writing, Failure::Stale) => {
+                self.collisions += 1;
+                if self.collisions == MAX_COLLISIONS {
+                    self.lose_patience();
+                }
+            }
             (_, Failure::Stale) => {}
             _ if !about_row && !about_table => return Err(failure),
             (Stage::Waiting, _) => self.contention.forget(),

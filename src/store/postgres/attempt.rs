@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{
     batch::{self, Merged, Part, key_of},
+    catalog::Hooked,
     connection::Connection,
     failure::{Attempt, Failure},
     ledger::{Ledger, Progress, Seen, Selection},
@@ -54,12 +55,14 @@ pub struct Applying<'a> {
     pub origin: &'a Site,
     pub manner: Manner,
     pub contention: Contention,
+    pub collisions: u32,
     pub stage: Stage,
 }
 
 /// A part's objects in one attempt.
 struct Work<'a> {
     table: &'a Arc<Table>,
+    hooked: bool,
     /// The places of the first writes, and their rows for `COPY`.
     fresh: Vec<usize>,
     copy: Vec<u8>,
@@ -77,21 +80,27 @@ impl Applying<'_> {
         self.db.run("BEGIN").await?;
         self.lock(&mut works, &mut left_out).await?;
 
-        self.stage = Stage::Reading;
-        let mut ledger = self.session.ledger.lock().await;
-        merge(&mut ledger, &mut works).await?;
-
+        // First writes go in before the pass. If it then versions a local delete of one of their
+        // keys, storing their own versions fails, and the next attempt looks.
         self.stage = Stage::Writing;
         let mut versions = Versions::default();
-        for (number, (work, part)) in works.iter_mut().zip(parts).enumerate() {
+        for (work, part) in works.iter_mut().zip(parts).filter(|(work, _)| !work.fresh.is_empty()) {
+            self.db.copy_in(&work.table.copy(), std::mem::take(&mut work.copy).into()).await?;
+            for &place in &work.fresh {
+                versions.set(work.table, &part.objects[place], false);
+            }
+        }
+
+        self.stage = Stage::Reading;
+        let mut ledger = self.session.ledger.lock().await;
+        if works.iter().any(|work| work.hooked || !work.others.is_empty()) {
+            merge(&mut ledger, &mut works).await?;
+        }
+
+        self.stage = Stage::Writing;
+        for (number, work) in works.iter_mut().enumerate() {
             let failed = self.write(work, &mut versions).await?;
             left_out.extend(failed.into_iter().map(|(key, reason)| ((number, key), reason)));
-            if !work.fresh.is_empty() {
-                self.db.copy_in(&work.table.copy(), std::mem::take(&mut work.copy).into()).await?;
-                for &place in &work.fresh {
-                    versions.set(work.table, &part.objects[place], false);
-                }
-            }
         }
         versions.write(self.db).await?;
 
@@ -119,6 +128,7 @@ impl Applying<'_> {
     fn sort<'a>(&self, part: &'a Part, table: &'a Arc<Table>) -> Work<'a> {
         let mut work = Work {
             table,
+            hooked: true,
             fresh: Vec::new(),
             copy: Vec::new(),
             others: Vec::new(),
@@ -147,11 +157,11 @@ impl Applying<'_> {
         let obstacle = self.contention.obstacle().map(|table| table.id);
         order.sort_by_key(|&number| Some(works[number].table.id) != obstacle);
         for number in order {
-            let Work { table, others, .. } = &mut works[number];
+            let Work { table, hooked, others, .. } = &mut works[number];
             self.stage = Stage::LockingTable(number);
             let sql = format!("LOCK {} IN ROW EXCLUSIVE MODE NOWAIT", table.own_rows());
             self.db.run(&sql).await?;
-            self.session.catalog.confirm(self.db, table).await?;
+            *hooked = self.session.catalog.confirm(self.db, table).await? != Hooked::No;
 
             self.stage = Stage::LockingRows(number);
             let keys: Vec<&str> = others.iter().map(|(object, _)| key_of(object)).collect();
@@ -220,9 +230,6 @@ impl Applying<'_> {
 async fn merge(ledger: &mut Ledger, works: &mut [Work<'_>]) -> Attempt<()> {
     let mut works: Vec<&mut Work> =
         works.iter_mut().filter(|work| !work.others.is_empty()).collect();
-    if works.is_empty() {
-        return Ok(());
-    }
     let mut selections = Vec::new();
     for work in &works {
         let keys = work.others.iter().map(|(object, _)| key_of(object)).collect();

@@ -197,11 +197,16 @@ pub async fn remove(session: &Session, bucket: &Bucket) -> Attempt<()> {
             "DELETE FROM rabl.changes WHERE table_id = {id}; DELETE FROM rabl.overflow WHERE table_id = {id}"
         );
     }
+    if !found.get::<_, bool>("present") {
+        sql += &format!("; DELETE FROM rabl.versions WHERE table_id = {id}");
+    }
     let started = Instant::now();
     loop {
         let dropped = {
             let _no_apply = session.applier.lock().await;
-            session.ledger.lock().await.db.run(&sql).await
+            let mut ledger = session.ledger.lock().await;
+            ledger.author.change_actor();
+            ledger.db.run(&sql).await
         };
         match dropped {
             Ok(()) => break,

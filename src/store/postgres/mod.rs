@@ -45,7 +45,7 @@ use super::{Found, Local, Refused, Result, Scan, Settings, Store, StoreError};
 use crate::{
     config::PostgresConfig,
     finding::Finding,
-    object::{Bucket, Content, Object, ObjectId, Sibling, Site},
+    object::{Bucket, Content, Name, Object, ObjectId, Sibling, Site},
     retry::Retry,
 };
 
@@ -228,6 +228,11 @@ impl Store for Postgres {
             true => bucket,
             false => Bucket::new("public", bucket.name),
         }
+    }
+
+    /// A row has none; the hash of its table's columns is for other daemons.
+    fn metadata(&self, _content: &Content) -> Vec<(Name, Name)> {
+        Vec::new()
     }
 
     async fn settings(&self, bucket: &Bucket) -> Result<Settings> {

@@ -65,7 +65,7 @@ pub async fn write_all(db: &Connection, table: &Table, rows: &[&RowWrite<'_>]) -
             stored.insert(key.into(), Fingerprint::of(table, &row::content(table, record)));
         }
         if !awaited.is_empty() {
-            // A local writer has just inserted one of these keys.
+            // Most likely a local writer has just inserted one of these keys.
             return Err(Failure::Stale);
         }
     }
@@ -162,7 +162,7 @@ async fn write_or_undo(
         Err(failure)
             if failure.is_about_row()
                 || failure.is_about_table()
-                || (failure.is_contention() && !patient) =>
+                || (!patient && (failure.is_contention() || matches!(failure, Failure::Stale))) =>
         {
             db.run("ROLLBACK TO part").await?;
             Err(failure)
@@ -176,8 +176,9 @@ async fn write_or_undo(
 pub const HELD_LOCALLY: &str = "an open transaction here holds this row; it goes in when that ends";
 
 fn explain(failure: &Failure) -> String {
-    match failure.is_contention() {
-        true => HELD_LOCALLY.into(),
-        false => failure.to_string(),
+    match failure {
+        Failure::Stale => "a row with another key here has the same primary key; that must be the same at every site".into(),
+        _ if failure.is_contention() => HELD_LOCALLY.into(),
+        _ => failure.to_string(),
     }
 }
