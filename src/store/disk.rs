@@ -19,6 +19,8 @@ const FORMAT: u32 = 1;
 const CACHE_BYTES: u64 = 32 << 20;
 /// Journals are replayed at start, so this bounds the time a restart takes.
 const MAX_JOURNAL_BYTES: u64 = 128 << 20;
+/// With only two, one of them spins for as long as the other compacts.
+const WORKER_THREADS: usize = 4;
 const SMALL_MEMTABLE_BYTES: u64 = 4 << 20;
 
 /// Calls that touch the database block, for as long as another thread's fsync.
@@ -42,6 +44,7 @@ impl Disk {
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         let db = Database::builder(path.join("db"))
             .cache_size(CACHE_BYTES)
+            .worker_threads(WORKER_THREADS)
             .max_journaling_size(MAX_JOURNAL_BYTES)
             .journal_compression(CompressionType::None)
             .open()?;
