@@ -4,16 +4,12 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Subcommand;
-use reqwest::Method;
 
-use super::{Client, Failure, Result, size};
+use super::{Client, Result, size, wait};
 use crate::{
-    api::admin::links::{Bandwidth, Choice, Declared, Switched, Wait, Waited},
+    api::admin::links::{Bandwidth, Choice, Declared, Switched, Wait},
     object::Site,
 };
-
-/// How much longer than its own time-out the daemon gets to answer a `wait`.
-const WAIT_MARGIN: Duration = Duration::from_secs(10);
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -54,7 +50,7 @@ impl Command {
         match self {
             Self::Start { peer } => switch(client, "/api/start", peer).await,
             Self::Stop { peer } => switch(client, "/api/stop", peer).await,
-            Self::Wait { peer, timeout } => wait(client, Wait { peer, timeout }).await,
+            Self::Wait { peer, timeout } => wait::run(client, Wait { peer, timeout }).await,
             Self::Bandwidth { peer, rate } => {
                 let wanted = Bandwidth { peer, bytes_per_second: rate.0 };
                 let set: Bandwidth = client.post("/api/bandwidth", &wanted).await?;
@@ -85,19 +81,6 @@ async fn switch(client: &Client, path: &str, peer: Option<Site>) -> Result {
         true => format!("started: {}", switched.peers.join(", ")),
         false => format!("stopped: {}", switched.peers.join(", ")),
     })
-}
-
-async fn wait(client: &Client, wait: Wait) -> Result {
-    let request = client.request(Method::POST, "/api/wait").json(&wait);
-    let waited: Waited =
-        client.call(request.timeout(wait.timeout.saturating_add(WAIT_MARGIN))).await?;
-    if client.json || waited.applied {
-        client.print(&waited, |waited| match &waited.peers[..] {
-            [] => "This site sends to no peer, so there is nothing to wait for.".into(),
-            peers => format!("applied at {}", peers.join(", ")),
-        })?;
-    }
-    if waited.applied { Ok(()) } else { Err(Failure::No(waited.problems.join("\n"))) }
 }
 
 fn parse_rate(text: &str) -> Result<Rate, &'static str> {

@@ -1,20 +1,27 @@
 //! `rablctl`: each command calls the admin API, and prints a table for people or JSON for scripts.
 
 mod client;
+mod count;
+mod doctor;
 mod failure;
 mod feed;
 mod hooks;
+mod init;
 mod links;
 mod objects;
 mod output;
+mod overview;
+mod parked;
 mod pin;
 mod repair;
 mod stats;
 mod status;
+mod survey;
+mod wait;
 
 use std::{ffi::OsString, os::unix::ffi::OsStrExt, process::ExitCode};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 pub use client::Client;
 use client::Target;
@@ -53,6 +60,15 @@ enum Command {
     Repair(repair::Command),
     #[command(flatten)]
     Feed(feed::Command),
+    /// Handle messages and objects that could not be applied
+    #[command(subcommand)]
+    Parked(parked::Command),
+    /// Check the config, brokers, store, disk, clocks and peers; warnings alone exit 0
+    Doctor,
+    /// Write a first config file: the one that --config names, or rabl.toml
+    Init(init::Init),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// A bucket as the command line names it.
@@ -89,5 +105,13 @@ async fn run(arguments: Arguments) -> Result {
         Command::Objects(command) => command.run(&client()?).await,
         Command::Repair(command) => command.run(&client()?).await,
         Command::Feed(command) => command.run(&client()?).await,
+        Command::Parked(command) => command.run(&client()?).await,
+        Command::Doctor => doctor::run(&arguments.target, arguments.json).await,
+        Command::Init(init) => init.run(arguments.target.config.as_deref(), arguments.json),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "rablctl", &mut script);
+            say(String::from_utf8_lossy(&script))
+        }
     }
 }

@@ -1,27 +1,62 @@
 //! How the site and its links stand.
 
-use clap::Subcommand;
-use serde::Serialize;
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
-use super::{Client, Failure, Result, number, printable, size, span, stats, table};
-use crate::{peer::PeerStatus, report::Status};
+use clap::Subcommand;
+use reqwest::Method;
+
+use super::{
+    BucketName, Client, Failure, Result, count, overview, printable, say, say_json, stats, survey,
+};
+use crate::report::Status;
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show each link's state, backlog, lag and last error
-    Status,
+    /// Show each link's state, backlog, lag and last error, and when it will catch up
+    Status {
+        /// Ask every site, through the brokers; exit 1 if one does not answer
+        #[arg(long)]
+        all_sites: bool,
+        /// Redraw every second until interrupted
+        #[arg(long)]
+        watch: bool,
+    },
     /// Exit 0 if the store and every running link are healthy, and else say why not
     Health,
     /// Show counters and latency histograms for each peer
     Stats,
+    /// Count a bucket's objects and bytes
+    Count {
+        #[command(flatten)]
+        name: BucketName,
+        /// Ask every site, through the brokers; exit 1 if one does not answer
+        #[arg(long)]
+        all_sites: bool,
+    },
     /// Show the settings in force, with secrets hidden
     ShowConfig,
+    /// Print the dashboard's address
+    Dashboard,
 }
 
 impl Command {
     pub async fn run(self, client: &Client) -> Result {
         match self {
-            Self::Status => client.print(&client.get("/api/status").await?, describe),
+            Self::Status { all_sites, watch: true } => watch(client, all_sites).await,
+            Self::Status { all_sites: true, .. } => {
+                survey::gather(client, everywhere(client), overview::site, say)
+                    .await?
+                    .conclude(client)
+            }
+            Self::Status { .. } => {
+                client.print(&client.get("/api/status").await?, overview::describe)
+            }
             Self::Health => {
                 let Status { healthy, problems, .. } = client.get("/api/status").await?;
                 let health = serde_json::json!({ "healthy": healthy, "problems": problems });
@@ -29,42 +64,64 @@ impl Command {
                 if healthy { Ok(()) } else { Err(Failure::No(problems.join("\n"))) }
             }
             Self::Stats => client.print(&client.get("/api/stats").await?, stats::describe),
+            Self::Count { name, all_sites } => count::run(client, name.bucket(), all_sites).await,
             Self::ShowConfig => client.print(&client.get("/api/config").await?, as_toml),
+            Self::Dashboard => {
+                client.get::<Status>("/api/status").await?;
+                let url = format!("{}/", client.address);
+                client.print(&serde_json::json!({ "url": url }), |_| {
+                    format!("{url}\nSign in with any user name. The password is in admin.token, in the daemon's data_dir.")
+                })
+            }
         }
     }
 }
 
-fn describe(status: &Status) -> String {
-    let mut lines = vec![format!(
-        "{}: {}, {} store, up {}",
-        status.cluster_name,
-        if status.healthy { "healthy" } else { "UNHEALTHY" },
-        status.store,
-        span(status.uptime_seconds.floor()),
-    )];
-    let header = ["PEER", "PRODUCER", "CONSUMER", "BACKLOG", "BYTES", "LAG"];
-    lines.push(table(header, status.peers.iter().map(row)));
-    lines.extend(status.problems.iter().map(|problem| format!("problem: {}", printable(problem))));
-    lines.join("\n")
+fn everywhere(client: &Client) -> reqwest::RequestBuilder {
+    client.request(Method::GET, "/api/status/all")
 }
 
-fn row(peer: &PeerStatus) -> [String; 6] {
-    let (producer, consumer) = (peer.producer.as_ref(), peer.consumer.as_ref());
-    [
-        Some(peer.name.to_string()),
-        producer.map(|producer| word(producer.state)),
-        consumer.map(|consumer| word(consumer.state)),
-        producer.map(|producer| number(producer.backlog)),
-        producer.map(|producer| size(producer.backlog_bytes)),
-        producer.map(|producer| span(producer.lag_seconds)),
-    ]
-    .map(|cell| cell.unwrap_or_else(|| "-".into()))
+/// Once the daemon has answered, its absence is shown rather than fatal: it may be restarting.
+async fn watch(client: &Client, all_sites: bool) -> Result {
+    let mut has_answered = false;
+    loop {
+        match draw(client, all_sites).await {
+            Err(Failure::Unreachable(error)) if has_answered && client.json => {
+                say_json(&serde_json::json!({ "error": error }))?;
+            }
+            Err(Failure::Unreachable(error)) if has_answered => show_frame(&printable(&error))?,
+            drawn => drawn?,
+        }
+        has_answered = true;
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
 }
 
-/// A state's name, as the JSON has it.
-pub(super) fn word(state: impl Serialize) -> String {
-    let name = serde_json::to_value(state).unwrap_or_default();
-    name.as_str().unwrap_or_default().into()
+async fn draw(client: &Client, all_sites: bool) -> Result {
+    if !all_sites {
+        let status: Status = client.get("/api/status").await?;
+        return if client.json {
+            say_json(&status)
+        } else {
+            show_frame(&overview::describe(&status))
+        };
+    }
+    let mut parts = Vec::new();
+    let keep = |part| {
+        parts.push(part);
+        Ok(())
+    };
+    let survey = survey::gather(client, everywhere(client), overview::site, keep).await?;
+    parts.push(survey.completeness());
+    if client.json { say_json(&survey) } else { show_frame(&parts.join("\n")) }
+}
+
+fn show_frame(text: &str) -> Result {
+    say(if io::stdout().is_terminal() {
+        format!("{CLEAR_SCREEN}{text}")
+    } else {
+        format!("{text}\n")
+    })
 }
 
 fn as_toml(config: &serde_json::Value) -> String {

@@ -5,6 +5,7 @@ pub mod feed;
 pub mod hooks;
 pub mod links;
 pub mod objects;
+pub mod parked;
 pub mod repair;
 mod reports;
 mod token;
@@ -39,6 +40,7 @@ pub async fn serve(
         .merge(links::routes())
         .merge(hooks::routes())
         .merge(objects::routes())
+        .merge(parked::routes())
         .merge(repair::routes())
         .merge(feed::routes())
         .with_state(daemon.clone())
