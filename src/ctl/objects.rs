@@ -13,8 +13,11 @@ use reqwest::{
 };
 use url::form_urlencoded::byte_serialize;
 
-use super::{BucketName, Client, Result, printable, say_json};
-use crate::{api::admin::objects::Reading, object::Bucket};
+use super::{BucketName, Client, Failure, Result, printable, say_json};
+use crate::{
+    api::admin::{hooks::check_length, objects::Reading},
+    object::Bucket,
+};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -57,13 +60,13 @@ impl Command {
                     Ok(_) => "text/plain",
                     Err(_) => "application/octet-stream",
                 });
-                let request = object.request(client, Method::PUT);
+                let request = object.request(client, Method::PUT)?;
                 let request = request.header(CONTENT_TYPE, content_type.unwrap_or(guessed));
                 write(client, request.body(value)).await
             }
-            Self::Delete(object) => write(client, object.request(client, Method::DELETE)).await,
+            Self::Delete(object) => write(client, object.request(client, Method::DELETE)?).await,
             Self::Get(object) => {
-                let reading: Reading = client.call(object.request(client, Method::GET)).await?;
+                let reading: Reading = client.call(object.request(client, Method::GET)?).await?;
                 if client.json { say_json(&reading) } else { print_values(&reading) }
             }
         }
@@ -71,11 +74,14 @@ impl Command {
 }
 
 impl ObjectName {
-    fn request(&self, client: &Client, method: Method) -> RequestBuilder {
+    fn request(&self, client: &Client, method: Method) -> Result<RequestBuilder> {
         let Bucket { kind, name } = self.bucket.bucket();
+        // The daemon would refuse an overlong URL before it could say why.
+        check_length("key", self.key.as_bytes()).map_err(Failure::Usage)?;
+        check_length("bucket name", &name).map_err(Failure::Usage)?;
         let [kind, name, key] = [&kind[..], &name[..], self.key.as_bytes()]
             .map(|bytes| byte_serialize(bytes).collect::<String>());
-        client.request(method, &format!("/api/object?type={kind}&bucket={name}&key={key}"))
+        Ok(client.request(method, &format!("/api/object?type={kind}&bucket={name}&key={key}")))
     }
 }
 

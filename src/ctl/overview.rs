@@ -100,6 +100,15 @@ fn notes(link: &Link) -> Vec<String> {
             parked.map(|count| format!("has parked {} of this site's objects", number(count))),
         );
     }
+    notes.extend(link.sync.map(|progress| {
+        let total =
+            progress.total.map(|total| format!(" {} of {}", number(progress.done), number(total)));
+        format!(
+            "contents are being compared: {}{}",
+            word(progress.stage),
+            total.unwrap_or_default()
+        )
+    }));
     let skew = status.clock_skew_seconds.filter(|skew| skew.abs() >= 1.0);
     notes.extend(skew.map(|skew| {
         let side = if skew < 0.0 { "behind" } else { "ahead" };
@@ -107,7 +116,9 @@ fn notes(link: &Link) -> Vec<String> {
     }));
     let sending = status.producer.as_ref().and_then(|producer| producer.last_error.as_ref());
     let receiving = status.consumer.as_ref().and_then(|consumer| consumer.last_error.as_ref());
-    for (side, error) in [("producer", sending), ("consumer", receiving)] {
+    for (side, error) in
+        [("producer", sending), ("consumer", receiving), ("sync", link.sync_error.as_ref())]
+    {
         let unsaid =
             error.filter(|error| !status.problems.iter().any(|problem| problem.contains(*error)));
         notes.extend(unsaid.map(|error| format!("the {side}'s last error: {error}")));

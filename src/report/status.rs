@@ -1,5 +1,7 @@
 //! How this site stands.
 
+use std::sync::Arc;
+
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +9,8 @@ use super::{Forecast, Heard, Recent, Reporter, trend::Reading};
 use crate::{
     clock::{now_us, steady_us},
     object::Site,
-    peer::{ConsumerState, PeerStatus, ProducerState},
+    peer::{ConsumerState, Peer, PeerStatus, ProducerState},
+    sync::Progress,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,6 +40,10 @@ pub struct Link {
     pub recent: Recent,
     /// What the peer's last heartbeat said.
     pub heard: Option<Heard>,
+    /// How far a sync or a verify has come, if one runs.
+    pub sync: Option<Progress>,
+    /// Why the last sync that the daemon began by itself failed.
+    pub sync_error: Option<String>,
 }
 
 impl Reporter {
@@ -69,10 +76,25 @@ impl Reporter {
                 peer: peer.clone(),
                 head: self.daemon.local.log.extent().head,
                 seconds: steady_us() as f64 / 1e6,
-                status: peer.status().await,
+                status: self.link_status(peer).await,
             }
         }))
         .await
+    }
+
+    /// A failing sync is a problem if the peer lacks something that only a sync can bring.
+    async fn link_status(&self, peer: &Arc<Peer>) -> PeerStatus {
+        let mut status = peer.status().await;
+        let awaits_sync = status.producer.as_ref().is_some_and(|producer| {
+            producer.sync_owed.is_some() && producer.state == ProducerState::Connected
+        });
+        if awaits_sync && status.reachable && !status.stopped_there {
+            let error = self.daemon.sync.last_error(&peer.name);
+            status.problems.extend(
+                error.map(|error| format!("the sync owed to {} failed: {error}", peer.name)),
+            );
+        }
+        status
     }
 
     fn link(&self, reading: Reading) -> Link {
@@ -82,6 +104,8 @@ impl Reporter {
             forecast: trend.forecast(&reading),
             recent: trend.recent,
             heard: Heard::from(&reading.peer, None),
+            sync: self.daemon.sync.running(&reading.peer.name).map(|(_, progress)| progress),
+            sync_error: self.daemon.sync.last_error(&reading.peer.name),
             status: reading.status,
         }
     }

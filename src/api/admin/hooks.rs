@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Answer, ApiError};
 use crate::{
     daemon::Daemon,
-    object::{Bucket, MAX_NAME_BYTES, Name},
+    object::{Bucket, MAX_NAME_BYTES},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -33,19 +33,17 @@ pub(super) fn routes() -> Router<Arc<Daemon>> {
 
 /// Checks a bucket that an operator has named, and gives it the store's own name.
 pub fn qualified(daemon: &Daemon, bucket: Bucket) -> Result<Bucket, ApiError> {
-    check_length("bucket name", &bucket.name)?;
+    check_length("bucket name", &bucket.name).map_err(ApiError::usage)?;
     if bucket.is_typed() {
-        check_length("bucket type", &bucket.kind)?;
+        check_length("bucket type", &bucket.kind).map_err(ApiError::usage)?;
     }
     Ok(daemon.store.qualify(Bucket::new(bucket.kind, bucket.name)))
 }
 
-pub(super) fn check_length(what: &str, name: &Name) -> Result<(), ApiError> {
+pub fn check_length(what: &str, name: &[u8]) -> Result<(), String> {
     match name.len() {
         1..=MAX_NAME_BYTES => Ok(()),
-        length => Err(ApiError::usage(format!(
-            "the {what} has {length} bytes; give one of 1 to {MAX_NAME_BYTES}"
-        ))),
+        length => Err(format!("the {what} has {length} bytes; give one of 1 to {MAX_NAME_BYTES}")),
     }
 }
 

@@ -25,7 +25,7 @@ use serde::Serialize;
 pub use error::{Answer, ApiError, ErrorBody};
 pub use token::token_file;
 
-use super::listener::Listener;
+use super::{dashboard, listener::Listener};
 use crate::{daemon::Daemon, object::Site, peer::Peer, report::Reporter};
 
 /// Binds the admin address, and returns the future that serves it until the daemon stops.
@@ -45,6 +45,7 @@ pub async fn serve(
         .merge(feed::routes())
         .with_state(daemon.clone())
         .merge(reports::routes())
+        .merge(dashboard::routes())
         .fallback(async || {
             ApiError::not_found("there is no such route; docs/commands.md lists them")
         })

@@ -61,7 +61,7 @@ impl FromRequestParts<Arc<Daemon>> for Named {
             Name::new(percent_decode_str(&text.replace('+', " ")).collect::<Vec<_>>())
         });
         let bucket = qualified(daemon, Bucket::new(kind, bucket))?;
-        check_length("key", &key)?;
+        check_length("key", &key).map_err(ApiError::usage)?;
         Ok(Self { bucket, key })
     }
 }
