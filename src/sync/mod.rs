@@ -188,6 +188,9 @@ impl Syncer {
         let Some(peer_policy) = peer.ask_node(&run.node, &begin, PATIENCE).await? else {
             return Ok(None);
         };
+        if run.is_scheduled() {
+            tracing::info!(peer = %peer.name, "a scheduled sync begins");
+        }
         let working = async {
             let buckets = self.take_side(&run, &peer_policy).await?;
             run.peer_reaches(Stage::Done).await;
@@ -272,12 +275,7 @@ impl Syncer {
         let scope = Arc::new(Scope::new(&run.policy, peer_policy, purpose.lists_others()));
         Side { syncer: self, run, scope: &scope }.work().await?;
         if purpose.repairs() {
-            if self.links.len() > 1 && run.ask(Outcome).await?.returned_writes {
-                // They came back without the mark to replicate, and a third site may lack them too.
-                for other in self.links.values().filter(|link| link.peer.name != run.peer.name) {
-                    other.peer.owe("this site got back writes that it had lost").await?;
-                }
-            }
+            self.pass_on_regained(&run.peer.name).await?;
             let is_covered = |debt: &&Debt| match &debt.buckets {
                 Some(owed) => owed.iter().all(|bucket| run.terms.covers(bucket)),
                 None => buckets.is_none(),

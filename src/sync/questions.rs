@@ -15,7 +15,7 @@ use super::{
     survey::Survey,
 };
 use crate::{
-    object::Site,
+    object::{Clock, Site},
     peer::{Answers, Peer, Question},
     store::{Found, blocking},
 };
@@ -163,8 +163,12 @@ impl Step for Glance {
     const TOPIC: &'static str = "sync.1.glance";
     type Answer = Option<Vec<u64>>;
 
-    async fn answer(self, _: &Syncer, run: &Run) -> Result<Self::Answer> {
+    async fn answer(self, syncer: &Syncer, run: &Run) -> Result<Self::Answer> {
         let survey = run.survey.get().filter(|survey| survey.is_small).cloned();
+        if survey.is_some() {
+            // What follows comes with no offer, so any of it may be our own.
+            syncer.expect_regained(run).await?;
+        }
         Ok(blocking(move || survey.map(|survey| survey.digests()).transpose()).await?)
     }
 }
@@ -206,20 +210,24 @@ impl Step for Offer {
 
     async fn answer(self, syncer: &Syncer, run: &Run) -> Result<Self::Answer> {
         syncer.let_others_arrive(run).await;
-        let mut lacks = Vec::with_capacity(self.0.len());
+        let (mut lacks, mut regains) = (Vec::with_capacity(self.0.len()), false);
         while let rest @ [_, ..] = &self.0[lacks.len()..] {
             let ids = rest.iter().map(|outline| outline.object.id.clone()).collect();
             let copies = syncer.store.fetch(ids, FETCH_BYTES).await?;
             lacks.extend(rest.iter().zip(copies).map(|(outline, copy)| {
-                let lack = match copy {
-                    Found::Object(copy) => outline.lacked_by(&copy),
-                    Found::Missing => Some(Lack::Missing),
-                    Found::Damaged(_) => Some(Lack::Damaged),
+                let (lack, clock) = match copy {
+                    Found::Object(copy) => (outline.lacked_by(&copy), copy.clock),
+                    Found::Missing => (Some(Lack::Missing), Clock::default()),
+                    Found::Damaged(_) => (Some(Lack::Damaged), Clock::default()),
                 };
+                regains |= outline.has_write_lost_by(&syncer.local.config.cluster_name, &clock);
                 // Any other answer would tell the peer that we hold a version of our own.
                 let is_held_back = !run.peer.config.filter.allows(&outline.object.id);
                 lack.map(|lack| if is_held_back { Lack::Missing } else { lack })
             }));
+        }
+        if regains {
+            syncer.expect_regained(run).await?;
         }
         Ok(lacks)
     }

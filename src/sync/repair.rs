@@ -101,8 +101,6 @@ impl Side<'_> {
                     barrier @ Some(_) => findings.others.push(&object.id, lack, barrier),
                     None => {
                         findings.repairable.push(&object.id, lack, None);
-                        findings.returned_writes |=
-                            object.siblings.iter().any(|sibling| sibling.origin == run.peer.name);
                         due.push(object);
                     }
                 }

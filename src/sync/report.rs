@@ -110,8 +110,6 @@ pub(super) struct Findings {
     pub others: Listing,
     /// This side's own damaged copies. After a repair, those that are still damaged.
     pub damaged: Listing,
-    /// It sent writes that the other side once made itself, and had lost.
-    pub returned_writes: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,20 +3,13 @@
 //! Scans are slow and come in any order, so this is what lets a run make do with one. Keys are
 //! dealt into parts by digest, and a part is read back only if the peer's differs.
 
-use std::{
-    fs::{File, OpenOptions},
-    io::Write,
-    ops::Range,
-    os::unix::fs::FileExt,
-    sync::Arc,
-};
+use std::{fs::File, io::Write, ops::Range, os::unix::fs::FileExt, sync::Arc};
 
 use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
 
 use super::compare::Tree;
 use crate::{
-    clock::random_id,
     object::{Bucket, ObjectId},
     store::{Disk, Result},
 };
@@ -39,6 +32,7 @@ pub struct Survey {
     buckets: Vec<Bucket>,
     parts: Vec<Part>,
     disk: Disk,
+    /// It has no name, so its space comes back however the process ends.
     spill: Option<File>,
     spilled_bytes: u64,
     /// The sorted digests of the part last asked about. The peer asks in order.
@@ -78,7 +72,7 @@ impl Survey {
             self.disk.ensure_room(part.latest.len() as u64)?;
             let spill = match &mut self.spill {
                 Some(spill) => spill,
-                none => none.insert(nameless_file(&self.disk)?),
+                none => none.insert(tempfile::tempfile_in(self.disk.path())?),
             };
             spill.write_all(&part.latest)?;
             let start = self.spilled_bytes;
@@ -148,12 +142,4 @@ impl Survey {
         visit_all(&part.latest);
         Ok(())
     }
-}
-
-/// Its space comes back however the process ends.
-fn nameless_file(disk: &Disk) -> Result<File> {
-    let path = disk.path().join(format!("survey-{:016x}", random_id()));
-    let file = OpenOptions::new().read(true).write(true).create_new(true).open(&path)?;
-    std::fs::remove_file(path)?;
-    Ok(file)
 }

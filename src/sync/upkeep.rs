@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Link, Purpose, Syncer, Terms};
+use super::{
+    Link, Purpose, Syncer, Terms,
+    run::{Result, Run},
+};
 use crate::{
     clock::{micros, now_us},
     object::Site,
@@ -29,7 +32,7 @@ impl Syncer {
         let terms = Terms { purpose: Purpose::Scheduled, buckets: None };
         loop {
             // The time is on disk, so that a daemon that restarts often still gets its turn.
-            let (disk, record) = (self.local.disk.clone(), record_name(&name));
+            let (disk, record) = (self.local.disk.clone(), schedule_record(&name));
             let last_us = blocking(move || disk.load::<u64>(&record)).await.ok().flatten();
             match last_us.and_then(|last_us| now_us().checked_sub(last_us)) {
                 Some(age_us) if age_us < micros(interval) => {
@@ -49,10 +52,36 @@ impl Syncer {
     }
 
     pub(super) async fn restart_schedule(&self, peer: &str) {
-        let (disk, record) = (self.local.disk.clone(), record_name(peer));
+        let (disk, record) = (self.local.disk.clone(), schedule_record(peer));
         if let Err(error) = blocking(move || disk.save_lazily(&record, &now_us())).await {
             tracing::debug!(peer, "the time of a sync was not saved: {error}");
         }
+    }
+
+    /// Notes durably that this run may bring back writes that this site made and lost.
+    pub(super) async fn expect_regained(&self, run: &Run) -> Result<()> {
+        let (disk, record) = (self.local.disk.clone(), regained_record(&run.peer.name));
+        if self.links.len() == 1 || !run.terms.purpose.repairs() {
+            return Ok(());
+        }
+        blocking(move || match disk.load(&record)? {
+            Some(true) => Ok(()),
+            _ => Ok(disk.save(&record, &true)?),
+        })
+        .await
+    }
+
+    /// Such writes come back without the mark to replicate, and a third site may lack them too.
+    pub(super) async fn pass_on_regained(&self, from: &Site) -> Result<()> {
+        let (disk, record) = (self.local.disk.clone(), regained_record(from));
+        if blocking(move || disk.load(&record)).await? == Some(true) {
+            for other in self.links.values().filter(|link| link.peer.name != *from) {
+                other.peer.owe("this site may have got back writes that it had lost").await?;
+            }
+            let (disk, record) = (self.local.disk.clone(), regained_record(from));
+            blocking(move || disk.save_lazily(&record, &false)).await?;
+        }
+        Ok(())
     }
 
     /// Makes one attempt, and pauses if it could not start or finish.
@@ -77,6 +106,10 @@ impl Syncer {
     }
 }
 
-fn record_name(peer: &str) -> String {
-    format!("sync.{peer}")
+fn schedule_record(peer: &str) -> String {
+    format!("sync.last.{peer}")
+}
+
+fn regained_record(peer: &str) -> String {
+    format!("sync.regained.{peer}")
 }

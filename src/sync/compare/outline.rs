@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    object::{Content, Object, Sibling},
+    object::{Clock, Content, Object, Sibling},
     wire,
 };
 
@@ -42,6 +42,12 @@ impl Outline {
         } else {
             Self { object: Object::empty(outlined.id), cut: Some(object.digest()) }
         }
+    }
+
+    /// Whether it shows a write that `site` once took itself, and that its `clock` no longer counts.
+    pub fn has_write_lost_by(&self, site: &str, clock: &Clock) -> bool {
+        let own = self.object.siblings.iter().filter(|sibling| sibling.origin == site);
+        own.filter_map(|sibling| sibling.dot.as_ref()).any(|dot| !clock.covers(dot))
     }
 
     /// What `copy` lacks of the outlined object. `None` means that merging it in would change nothing.
