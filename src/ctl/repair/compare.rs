@@ -8,9 +8,10 @@ use indicatif::ProgressBar;
 use reqwest::Method;
 use serde::Serialize;
 
+use super::{counted, show_progress};
 use crate::{
     api::admin::repair::compare::{Comparison, News},
-    ctl::{Client, Failure, Result, number, progress_bar, say, say_json, span, table},
+    ctl::{Client, Failure, Result, number, progress_bar, say, say_json, table},
     object::{Bucket, Site},
     sync::{
         Difference, Progress, Purpose, Report, Stage,
@@ -88,10 +89,6 @@ fn show(bar: &ProgressBar, shown: &mut Stage, progress: Progress, purpose: Purpo
     if std::mem::replace(shown, stage) != stage {
         bar.reset();
     }
-    // A total is an estimate, and some stores give none.
-    let total = total.filter(|total| *total >= done.max(1));
-    bar.set_length(total.unwrap_or(u64::MAX));
-    bar.set_position(done);
     let doing = match stage {
         Stage::Waiting => "waiting for the link, its backlog or another sync".into(),
         Stage::Starting | Stage::Scanning => format!("read {} objects", number(done)),
@@ -99,10 +96,7 @@ fn show(bar: &ProgressBar, shown: &mut Stage, progress: Progress, purpose: Purpo
         Stage::Comparing => "comparing".into(),
         Stage::Confirming | Stage::Done => "finishing".into(),
     };
-    bar.set_message(match total.filter(|_| done > 0) {
-        Some(_) => format!("{doing}, ETA {}", span(bar.eta().as_secs_f64().ceil())),
-        None => doing,
-    });
+    show_progress(bar, &doing, done, total);
 }
 
 fn describe(report: &Report, purpose: Purpose) -> String {
@@ -126,7 +120,7 @@ fn describe(report: &Report, purpose: Purpose) -> String {
         counted(report.buckets as u64, "bucket"),
     );
     if *others > 0 {
-        text += &format!("\nSync may not repair {} differing.", counted(*others, "other key"));
+        text += &format!("\nBeyond what sync may repair: {}.", counted(*others, "differing key"));
     }
     if !keys.is_empty() {
         let rows = keys.iter().map(|key| row(key, purpose));
@@ -157,8 +151,4 @@ fn row(difference: &Difference, purpose: Purpose) -> [String; 4] {
         (None, _) => "failed: see `rablctl parked list` at the site that lacks it",
     };
     [bucket.to_string(), key.to_string(), described, repair.into()]
-}
-
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }

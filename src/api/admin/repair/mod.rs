@@ -1,6 +1,8 @@
 //! Routes that compare, repair, dump and load.
 
 pub mod compare;
+pub mod conflicts;
+mod snapshots;
 
 use std::sync::Arc;
 
@@ -9,5 +11,5 @@ use axum::Router;
 use crate::daemon::Daemon;
 
 pub fn routes() -> Router<Arc<Daemon>> {
-    compare::routes()
+    compare::routes().merge(conflicts::routes()).merge(snapshots::routes())
 }
