@@ -91,6 +91,15 @@ impl Opened {
     }
 }
 
+async fn until(condition: impl Fn() -> bool) {
+    let waiting = async {
+        while !condition() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(90), waiting).await.unwrap();
+}
+
 fn flip(path: &Path, needle: &[u8]) -> usize {
     if let Ok(entries) = path.read_dir() {
         return entries.map(|entry| flip(&entry.unwrap().path(), needle)).sum();
@@ -183,9 +192,7 @@ async fn an_expired_value_becomes_a_tombstone_everywhere_and_stays_one() {
     london = london.restart(|_| ()).await;
 
     for site in [&london, &paris] {
-        while site.gauge("tombstones") == 0 {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+        until(|| site.gauge("tombstones") == 1).await;
         site.receive(written.clone()).await;
         let expired = site.object(&id).await;
         assert!(expired.siblings[0].deleted && expired.siblings[0].content.value.is_empty());
@@ -247,4 +254,30 @@ async fn an_object_that_cannot_be_held_is_refused_and_the_rest_go_in() {
     let refused = london.store.apply(&"paris".into(), vec![bad, good.clone()]).await.unwrap();
     assert!(matches!(&refused[..], [one] if one.reason.contains("the key has 70000 bytes")));
     assert_eq!(london.object(&good.id).await, good);
+}
+
+#[tokio::test]
+async fn space_comes_back_even_from_a_file_with_a_damaged_value() {
+    let mut site = Opened::with("").await;
+    let (ids, value) = ((0..48).map(|number| id(&number.to_string())), noise(1 << 20, 0));
+    let ids: Vec<_> = ids.collect();
+    let damaged = noise(1000, 1);
+    site.put(&id("damaged"), coloured("red", damaged.clone())).await;
+    site.put(&ids[0], coloured("red", value.clone())).await;
+    site = site.damage(&damaged).await;
+    for id in &ids[1..] {
+        site.put(id, coloured("red", value.clone())).await;
+    }
+    site.table("objects").rotate_memtable_and_wait().unwrap();
+    // Some survive in every file, so none can simply be dropped.
+    let (kept, deleted): (Vec<_>, Vec<_>) = ids.iter().enumerate().partition(|(n, _)| n % 8 == 0);
+    let delete = |(_, id): &(_, &ObjectId)| site.store.put((*id).clone(), None);
+    futures_util::future::try_join_all(deleted.iter().map(delete)).await.unwrap();
+
+    until(|| site.table("objects").disk_space() < 10 << 20).await;
+    for (_, id) in kept {
+        assert!(site.object(id).await.siblings[0].content.value == value);
+    }
+    assert!(site.found(&id("damaged")).await == Found::Damaged(id("damaged")));
+    site.put(&id("damaged"), coloured("red", "anew")).await;
 }

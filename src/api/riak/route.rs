@@ -149,7 +149,10 @@ impl<'a> Params<'a> {
                         "{name} must be a number, `one`, `quorum`, `all` or `default`"
                     )));
                 }
-            } else if !known.contains(&&**name) && !INERT.contains(&&**name) {
+            } else if !known.contains(&&**name)
+                && !INERT.contains(&&**name)
+                && (&**name, &**value) != ("asis", "false")
+            {
                 return Err(Failure::bad(format!(
                     "the parameter {name:?} is not supported here; leave it out"
                 )));

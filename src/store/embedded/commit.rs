@@ -131,6 +131,9 @@ impl Committer {
         for slot in pending.slots.values() {
             damaged.remove(&slot.object.id);
         }
+        let superseded = pending.slots.values().filter_map(|slot| slot.stored.as_deref());
+        let bytes: usize = superseded.map(large::full_size).sum();
+        tables.superseded_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
         Ok(())
     }
 

@@ -86,7 +86,8 @@ impl Group {
         }
         let (policy, now_us) = (self.buckets.policy(&put.id.bucket), now_us());
         let view = |object| View { object, allow_mult: policy.allow_mult, reader: None };
-        let (key, mut slot) = self.slot(&put.id)?;
+        let key = keys::of_object(&put.id);
+        let mut slot = self.slot(&put.id, &key)?;
         if slot.object.siblings.iter().any(|sibling| sibling.expires_us.is_some()) {
             Arc::make_mut(&mut slot.object).expire(now_us);
         }
@@ -110,43 +111,66 @@ impl Group {
         }
         let object = self.author.write(&held.object, put.content, put.context, policy, now_us)?;
         let object = Arc::new(object);
-        self.stage(key, slot, Change::local(object.clone(), policy.hooked), now_us);
+        let logged = self.stage(key, slot, Change::local(object.clone(), policy.hooked), now_us);
+        self.pending.entries.push(logged);
         Ok(Outcome::Written(view(object)))
     }
 
     pub fn apply(&mut self, origin: &Site, objects: Vec<Object>) -> Result<Vec<Refused>> {
         let (mut refused, now_us) = (Vec::new(), now_us());
-        self.pending.entries.reserve(objects.len());
-        for mut object in objects {
-            if let Err(error) = self.author.check_object(&object) {
-                refused.push(Refused { object, reason: error.to_string(), waiting: false });
-                continue;
-            }
-            self.pending.bytes += object.size();
-            for sibling in &mut object.siblings {
-                large::detach(&mut sibling.content, &mut self.pending.detached);
-            }
-            let (key, mut slot) = self.slot(&object.id)?;
-            if large::any_in(&slot.object) && !self.pending.slots.contains_key(&key) {
-                self.check_large_values(&mut slot)?;
-            }
-            let mut merged = Object::clone(&slot.object);
-            if merged.merge(object) {
-                merged.expire(now_us);
-                self.stage(key, slot, Change::applied(Arc::new(merged), origin), now_us);
+        let mut queue = Vec::with_capacity(objects.len());
+        for object in objects {
+            match self.author.check_object(&object) {
+                Ok(()) => queue.push((keys::of_object(&object.id), queue.len(), Box::new(object))),
+                Err(error) => {
+                    refused.push(Refused { object, reason: error.to_string(), waiting: false })
+                }
             }
         }
-        Ok(refused)
+        // In key order, each look-up finds most of its way through the database in the CPU's cache.
+        queue.sort_unstable_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
+        let mut entries = vec![None; queue.len()];
+        let merged = queue.into_iter().try_for_each(|(key, arrival, object)| {
+            entries[arrival] = self.merge(key, *object, origin, now_us)?;
+            Ok(())
+        });
+        // Even after a failure, what was staged will be committed.
+        self.pending.entries.extend(entries.into_iter().flatten());
+        merged.map(|()| refused)
+    }
+
+    fn merge(
+        &mut self,
+        key: Slice,
+        mut object: Object,
+        origin: &Site,
+        now_us: u64,
+    ) -> Result<Option<Entry>> {
+        self.pending.bytes += object.size();
+        for sibling in &mut object.siblings {
+            large::detach(&mut sibling.content, &mut self.pending.detached);
+        }
+        let mut slot = self.slot(&object.id, &key)?;
+        if large::any_in(&slot.object) && !self.pending.slots.contains_key(&key) {
+            self.check_large_values(&mut slot)?;
+        }
+        let mut merged = Object::clone(&slot.object);
+        Ok(merged.merge(object).then(|| {
+            merged.expire(now_us);
+            self.stage(key, slot, Change::applied(Arc::new(merged), origin), now_us)
+        }))
     }
 
     /// Turns values whose time has come into tombstones. Peers do the same, so nothing is sent.
     pub fn expire(&mut self) -> Result<Sweep> {
         let now_us = now_us();
         for (entry, id) in self.committer.expiring(now_us, MAX_EXPIRIES)? {
-            let (key, slot) = self.slot(&id)?;
+            let key = keys::of_object(&id);
+            let slot = self.slot(&id, &key)?;
             let mut object = Object::clone(&slot.object);
             if object.expire(now_us) {
-                self.stage(key, slot, Change::local(Arc::new(object), false), now_us);
+                let logged = self.stage(key, slot, Change::local(Arc::new(object), false), now_us);
+                self.pending.entries.push(logged);
             }
             self.pending.expired.push(entry);
             if self.is_full() || self.pending.expired.len() == MAX_EXPIRIES {
@@ -157,12 +181,11 @@ impl Group {
     }
 
     /// A key's state, with this group's changes so far.
-    fn slot(&mut self, id: &ObjectId) -> Result<(Slice, Slot)> {
-        let key = keys::of_object(id);
-        if let Some(slot) = self.pending.slots.get(&key) {
-            return Ok((key, slot.clone()));
+    fn slot(&mut self, id: &ObjectId, key: &Slice) -> Result<Slot> {
+        if let Some(slot) = self.pending.slots.get(key) {
+            return Ok(slot.clone());
         }
-        let (stored, damaged) = match self.tables.load(id, &key)? {
+        let (stored, damaged) = match self.tables.load(id, key)? {
             Found::Object(object) => (Some(Arc::new(object)), false),
             found => (None, found != Found::Missing),
         };
@@ -173,7 +196,7 @@ impl Group {
         if damaged {
             self.give_up(&mut slot);
         }
-        Ok((key, slot))
+        Ok(slot)
     }
 
     /// A merge would keep a damaged large value in place of the peer's good copy of it.
@@ -197,7 +220,8 @@ impl Group {
         self.author.actor = new_actor();
     }
 
-    fn stage(&mut self, key: Slice, mut slot: Slot, mut change: Change, now_us: u64) {
+    /// Returns the entry that must be logged for it.
+    fn stage(&mut self, key: Slice, mut slot: Slot, mut change: Change, now_us: u64) -> Entry {
         let object = change.object.clone().expect("a new change has its object");
         if object.siblings.len() > 1 && !self.buckets.policy(&object.id.bucket).allow_mult {
             let conflicts = Conflict::between(&slot.object.siblings, &object, now_us);
@@ -211,8 +235,8 @@ impl Group {
             change.size = u32::try_from(large::full_size(&object)).unwrap_or(u32::MAX);
             change.object = None;
         }
-        self.pending.entries.push(change.at(now_us));
         slot.object = object;
         self.pending.slots.insert(key, slot);
+        change.at(now_us)
     }
 }

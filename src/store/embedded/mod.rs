@@ -11,6 +11,7 @@ mod index;
 mod keys;
 mod large;
 mod query;
+mod reclaim;
 mod record;
 mod tables;
 mod update;
@@ -24,6 +25,8 @@ use std::sync::{
 
 use async_trait::async_trait;
 use fjall::Readable;
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 use buckets::Buckets;
 pub use buckets::{Policy, Properties};
@@ -51,7 +54,8 @@ pub struct Embedded {
     buckets: Arc<Buckets>,
     log: Arc<ChangeLog>,
     tombstones: Arc<AtomicU64>,
-    writer: Writer,
+    writer: Arc<Writer>,
+    reclaiming: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
 pub async fn open(local: &Local, _config: &EmbeddedConfig) -> Result<Arc<Embedded>> {
@@ -60,12 +64,16 @@ pub async fn open(local: &Local, _config: &EmbeddedConfig) -> Result<Arc<Embedde
         let tables = Arc::new(Tables::open(&local.disk)?);
         let buckets = Arc::new(Buckets::load(&tables)?);
         let group = Group::new(&local, tables.clone(), buckets.clone())?;
+        let tombstones = group.committer.tombstones.clone();
+        let writer = Arc::new(Writer::start(group)?);
+        let reclaiming = tokio::spawn(reclaim::run(tables.clone(), writer.clone()));
         Ok(Arc::new(Embedded {
             tables,
             buckets,
             log: local.log,
-            tombstones: group.committer.tombstones.clone(),
-            writer: Writer::start(group)?,
+            tombstones,
+            writer,
+            reclaiming: Mutex::new(Some(AbortOnDropHandle::new(reclaiming))),
         }))
     })
     .await
@@ -234,6 +242,12 @@ impl Store for Embedded {
     }
 
     async fn close(&self) {
+        let reclaiming = self.reclaiming.lock().take();
+        if let Some(task) = reclaiming {
+            task.abort();
+            // It holds the database open until it has gone.
+            drop(task.await);
+        }
         self.writer.stop().await;
     }
 

@@ -1,6 +1,11 @@
 //! The store's keyspaces, and reading objects from them.
 
-use std::{cell::OnceCell, collections::BTreeSet, io::ErrorKind, sync::Arc};
+use std::{
+    cell::OnceCell,
+    collections::BTreeSet,
+    io::ErrorKind,
+    sync::{Arc, atomic::AtomicU64},
+};
 
 use fjall::{
     CompressionType, Guard, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, LsmError, Slice,
@@ -22,9 +27,10 @@ use crate::{
 const OBJECTS_MEMTABLE_BYTES: u64 = 16 << 20;
 const PIECES_MEMTABLE_BYTES: u64 = 6 << 20;
 /// Records from this size up are written once, beside the tree, and compactions move only keys.
-const SEPARATE_FROM_BYTES: u32 = 256;
+pub const SEPARATE_FROM_BYTES: u32 = 256;
 /// Levels are sized in tables. A flush holds few keys, so large tables would be rewritten often.
-const TABLE_BYTES: u64 = 4 << 20;
+const TABLE_BYTES: u64 = 3 << 20;
+const FLUSHES_PER_COMPACTION: u8 = 8;
 const MAX_DAMAGED_LISTED: usize = 10_000;
 
 pub struct Tables {
@@ -41,6 +47,8 @@ pub struct Tables {
     pub buckets: Keyspace,
     /// A bucket's key to how many keys it has, tombstones included.
     pub sizes: Keyspace,
+    /// About how much has been overwritten since space was last [reclaimed](super::reclaim).
+    pub superseded_bytes: AtomicU64,
     /// Found damaged since the start, and not yet replaced.
     pub damaged: Mutex<BTreeSet<ObjectId>>,
 }
@@ -55,6 +63,7 @@ impl Tables {
             expiry: disk.keyspace("expiry")?,
             buckets: disk.keyspace("buckets")?,
             sizes: disk.keyspace("sizes")?,
+            superseded_bytes: AtomicU64::new(0),
             damaged: Mutex::default(),
             disk: disk.clone(),
         })
@@ -67,14 +76,8 @@ impl Tables {
 
     /// The same, for one step of an iterator over `objects`.
     pub fn load_next(&self, guard: Guard) -> Result<Found> {
-        // Reading the value may fail, and then this is the only way to learn its key.
-        let seen = OnceCell::new();
-        let read = guard.into_inner_if(|key| seen.set(key.clone()).is_ok());
-        let read = read.map(|(_, record)| record);
-        match seen.get() {
-            Some(key) => self.interpret(&keys::to_object(key), key, read),
-            None => Ok(read.map(|_| Found::Missing)?),
-        }
+        let (key, read) = read_step(guard)?;
+        self.interpret(&keys::to_object(&key), &key, read)
     }
 
     pub fn interpret(
@@ -108,6 +111,18 @@ impl Tables {
     }
 }
 
+/// One step of an iterator: its key, even if its value cannot be read.
+pub fn read_step(step: Guard) -> Result<(Slice, fjall::Result<Option<Slice>>)> {
+    let seen = OnceCell::new();
+    match step.into_inner_if(|key| seen.set(key.clone()).is_ok()) {
+        Ok((key, record)) => Ok((key, Ok(record))),
+        Err(error) => match seen.into_inner() {
+            Some(key) => Ok((key, Err(error))),
+            None => Err(error.into()),
+        },
+    }
+}
+
 pub fn is_damage(error: &fjall::Error) -> bool {
     match error {
         fjall::Error::Storage(LsmError::Io(error)) => error.kind() == ErrorKind::UnexpectedEof,
@@ -126,12 +141,18 @@ pub fn is_damage(error: &fjall::Error) -> bool {
 fn options(memtable_bytes: u64) -> KeyspaceCreateOptions {
     let separation = KvSeparationOptions::default()
         .separation_threshold(SEPARATE_FROM_BYTES)
+        // No file is ever rewritten: see `reclaim`.
+        .age_cutoff(0.0)
         .compression(CompressionType::None);
     let bloom = FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(10.0));
     KeyspaceCreateOptions::default()
         .max_memtable_size(memtable_bytes)
         .with_kv_separation(Some(separation))
-        .compaction_strategy(Arc::new(Leveled::default().with_table_target_size(TABLE_BYTES)))
+        .compaction_strategy(Arc::new(
+            Leveled::default()
+                .with_table_target_size(TABLE_BYTES)
+                .with_l0_threshold(FLUSHES_PER_COMPACTION),
+        ))
         .data_block_compression_policy(CompressionPolicy::all(CompressionType::None))
         // Every write first looks its key up, so filters must never be pushed out of the cache.
         .filter_policy(FilterPolicy::all(bloom))
