@@ -17,8 +17,8 @@
 //!
 //! Sites get unique cluster names (`london.name`) and share one broker, unless a test harms the
 //! broker and so starts its own. Processes started through [`spawn`] and folders from
-//! [`scratch_dir`] go when the test binary ends, however it ends. A failing test prints the end of
-//! each daemon's log.
+//! [`scratch_dir`] go when the test binary ends, however it ends. A failing test prints each
+//! daemon's status and the end of its log.
 //!
 //! | Variable | Effect |
 //! |---|---|

@@ -322,6 +322,9 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
+        if std::thread::panicking() && self.daemon.is_some() {
+            eprintln!("---- {}'s status ----\n{}", self.name, self.ctl(&["status"]).text());
+        }
         self.kill();
         let peers = self.config.get("peers").and_then(Value::as_table);
         let peers: Vec<String> = peers.into_iter().flat_map(Table::keys).cloned().collect();
@@ -333,7 +336,7 @@ impl Drop for Site {
         let log = self.log();
         if std::thread::panicking() {
             let lines: Vec<&str> = log.lines().collect();
-            let tail = lines[lines.len().saturating_sub(40)..].join("\n");
+            let tail = lines[lines.len().saturating_sub(20)..].join("\n");
             eprintln!("---- the end of {}'s log ----\n{tail}", self.name);
         } else {
             assert!(!log.contains("panicked at"), "rabld panicked:\n{log}");
