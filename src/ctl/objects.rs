@@ -13,7 +13,7 @@ use reqwest::{
 };
 use url::form_urlencoded::byte_serialize;
 
-use super::{BucketName, Client, Failure, Result, printable, say_json};
+use super::{BucketName, Client, Failure, Result, printable, say_json, size};
 use crate::{
     api::admin::{hooks::check_length, objects::Reading},
     object::Bucket,
@@ -51,11 +51,10 @@ impl Command {
     pub async fn run(self, client: &Client) -> Result {
         match self {
             Self::Put { object, value, content_type } => {
-                let mut value_read = Vec::new();
-                if value.is_none() {
-                    io::stdin().read_to_end(&mut value_read)?;
-                }
-                let value = value.map_or(value_read, OsString::into_vec);
+                let value = match value {
+                    Some(value) => value.into_vec(),
+                    None => read_input(client.get("/api/object/limit").await?)?,
+                };
                 let guessed = HeaderValue::from_static(match str::from_utf8(&value) {
                     Ok(_) => "text/plain",
                     Err(_) => "application/octet-stream",
@@ -83,6 +82,19 @@ impl ObjectName {
             .map(|bytes| byte_serialize(bytes).collect::<String>());
         Ok(client.request(method, &format!("/api/object?type={kind}&bucket={name}&key={key}")))
     }
+}
+
+/// Stops at the limit: the input may be endless, and a refusal in mid-upload looks like a lost daemon.
+fn read_input(limit_bytes: u64) -> Result<Vec<u8>> {
+    let mut value = Vec::new();
+    if io::stdin().take(limit_bytes.saturating_add(1)).read_to_end(&mut value)? as u64 > limit_bytes
+    {
+        let limit = size(limit_bytes);
+        return Err(Failure::No(format!(
+            "the value is larger than {limit}; send less, or raise limits.max_object"
+        )));
+    }
+    Ok(value)
 }
 
 async fn write(client: &Client, request: RequestBuilder) -> Result {

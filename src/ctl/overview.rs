@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use super::{number, printable, size, span, survey::silence, table};
-use crate::report::{Forecast, Link, Outlook, SiteAnswer, Status};
+use crate::{
+    feed::TargetStatus,
+    report::{Forecast, Link, Outlook, SiteAnswer, Status},
+};
 
 pub(super) fn describe(status: &Status) -> String {
     let mut lines = vec![printable(&format!(
@@ -22,8 +25,15 @@ pub(super) fn describe(status: &Status) -> String {
         ];
         lines.push(table(header, status.peers.iter().map(row)));
     }
+    if !status.targets.is_empty() {
+        let header = ["TARGET", "STATE", "BACKLOG", "LAG", "DELIVERED", "DESTINATION"];
+        lines.push(table(header, status.targets.iter().map(target_row)));
+    }
     let problems = status.problems.iter().map(|problem| format!("problem: {problem}"));
     let mut notes: Vec<_> = problems.chain(status.peers.iter().flat_map(notes)).collect();
+    notes.extend(status.targets.iter().filter_map(|target| {
+        Some(format!("{}: last error: {}", target.name, target.last_error.as_ref()?))
+    }));
     if status.parked > 0 {
         notes.push(format!("parked here: {}; see `rablctl parked list`", number(status.parked)));
     }
@@ -85,6 +95,17 @@ fn row(link: &Link) -> [String; 9] {
         link.forecast.as_ref().map(outlook),
     ]
     .map(|cell| cell.unwrap_or_else(|| "-".into()))
+}
+
+fn target_row(target: &TargetStatus) -> [String; 6] {
+    [
+        target.name.to_string(),
+        target.state.to_string(),
+        number(target.backlog),
+        span(target.lag_seconds),
+        number(target.delivered),
+        target.destination.clone(),
+    ]
 }
 
 /// What is worth knowing of a link, short of a problem.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Forecast, Heard, Recent, Reporter, trend::Reading};
 use crate::{
     clock::{now_us, steady_us},
+    feed::TargetStatus,
     object::Site,
     peer::{ConsumerState, Peer, PeerStatus, ProducerState},
     sync::Progress,
@@ -29,6 +30,7 @@ pub struct Status {
     pub conflicts_held: u64,
     pub parked: u64,
     pub peers: Vec<Link>,
+    pub targets: Vec<TargetStatus>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,6 +69,7 @@ impl Reporter {
             conflicts_held: local.conflicts.shelf.counts().held,
             parked: local.parking.shelf.counts().held,
             peers,
+            targets: self.daemon.feed.targets(),
         }
     }
 

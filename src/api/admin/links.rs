@@ -18,7 +18,7 @@ const MIN_BYTES_PER_SECOND: u64 = 1000;
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Choice {
-    /// All peers if absent.
+    /// A peer or a feed target; all peers if absent.
     pub peer: Option<Site>,
 }
 
@@ -70,9 +70,17 @@ async fn switch(
     Json(choice): Json<Choice>,
     running: bool,
 ) -> Answer<Switched> {
-    let peers = choose_peers(&daemon, choice.peer.as_ref())?;
-    try_join_all(peers.iter().map(|peer| peer.set_paused(!running))).await?;
-    let peers = names(&peers);
+    let peers = match choice.peer {
+        Some(target) if daemon.feed.has_target(&target) => {
+            daemon.feed.set_paused(&target, !running).await?;
+            vec![target]
+        }
+        name => {
+            let peers = choose_peers(&daemon, name.as_ref())?;
+            try_join_all(peers.iter().map(|peer| peer.set_paused(!running))).await?;
+            names(&peers)
+        }
+    };
     tracing::info!(?peers, running, "switched by an operator");
     Ok(Json(Switched { running, peers }))
 }

@@ -41,7 +41,10 @@ pub struct Reading {
 }
 
 pub(super) fn routes() -> Router<Arc<Daemon>> {
-    Router::new().route("/api/object", get(read).put(write).delete(delete))
+    Router::new().route("/api/object", get(read).put(write).delete(delete)).route(
+        "/api/object/limit",
+        get(async |daemon: State<Arc<Daemon>>| Json(daemon.local.config.limits.max_object.0)),
+    )
 }
 
 impl Named {

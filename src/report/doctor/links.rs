@@ -2,6 +2,7 @@
 
 use super::{Profile, failure};
 use crate::{
+    feed::{TargetState, TargetStatus},
     finding::Finding,
     peer::{ConsumerState, ProducerState},
     report::{Link, Outlook, SiteAnswer, Status},
@@ -21,6 +22,7 @@ pub(super) fn check(status: &Status, answers: &[SiteAnswer<Profile>]) -> Vec<Fin
         findings.push(check_round_trip(link, answer.and_then(|answer| answer.error.as_deref())));
         findings.extend(check_clock(link));
     }
+    findings.extend(status.targets.iter().map(check_target));
     if status.parked > 0 {
         let detail = format!("{} items could not be applied here", status.parked);
         findings.push(Finding::warning(
@@ -30,6 +32,20 @@ pub(super) fn check(status: &Status, answers: &[SiteAnswer<Profile>]) -> Vec<Fin
         ));
     }
     findings
+}
+
+fn check_target(target: &TargetStatus) -> Finding {
+    let detail = format!("{} is {}", target.name, target.state);
+    match (target.state, &target.last_error) {
+        (TargetState::Connected, _) => Finding::ok("target", detail),
+        (TargetState::Stopped, _) => {
+            Finding::warning("target", detail, format!("run `rablctl start {}`", target.name))
+        }
+        (_, error) => {
+            let cause = error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+            Finding::warning("target", detail + &cause, format!("check {}", target.destination))
+        }
+    }
 }
 
 fn check_flow(link: &Link) -> Vec<Finding> {
