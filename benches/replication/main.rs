@@ -4,6 +4,7 @@
 mod drive;
 mod http;
 mod measures;
+mod repair;
 mod report;
 mod scenarios;
 #[path = "../../tests/support/mod.rs"]
@@ -12,7 +13,7 @@ mod systems;
 mod usage;
 mod workload;
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -45,7 +46,7 @@ struct Options {
     /// CouchDB's start script; if empty, rabl runs alone
     #[arg(long, env = "COUCHDB", value_name = "FILE", default_value = "")]
     couchdb: String,
-    /// How many objects `full` stores first
+    /// How many objects `full` and `repair` store first
     #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u64).range(1..))]
     stored: u64,
     /// Their size in bytes
@@ -80,6 +81,8 @@ enum Measure {
     Idle,
     /// rabl alone: rates and restarts with many objects stored
     Full,
+    /// rabl alone: seeding, verify, sync and dump with many objects stored
+    Repair,
 }
 
 fn main() -> Result<()> {
@@ -116,6 +119,7 @@ fn round(options: &Options, report: &mut Report) -> Result<()> {
             Measure::HotKeys => scenarios::hot_keys(meter)?,
             Measure::Idle => scenarios::idle(meter)?,
             Measure::Full => scenarios::full(meter, options.stored, options.stored_size as usize)?,
+            Measure::Repair => repair::repair(meter, options.stored, options.stored_size as usize)?,
             Measure::Latency | Measure::Drain | Measure::Live | Measure::Nhs => {}
         }
     }
@@ -123,7 +127,7 @@ fn round(options: &Options, report: &mut Report) -> Result<()> {
         compare(meter, &Rabl::pair(), wanted)?;
         if !options.couchdb.is_empty() {
             meter.name = "CouchDB";
-            compare(meter, &CouchDb::start(&PathBuf::from(&options.couchdb))?, wanted)?;
+            compare(meter, &CouchDb::start(options.couchdb.as_ref())?, wanted)?;
         }
     }
     Ok(())
