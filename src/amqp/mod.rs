@@ -18,6 +18,12 @@ pub type Result<T> = std::result::Result<T, AmqpError>;
 #[error("{0}")]
 pub struct AmqpError(String);
 
+impl AmqpError {
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self(cause.into())
+    }
+}
+
 impl From<lapin::Error> for AmqpError {
     fn from(error: lapin::Error) -> Self {
         let cause = match error.kind() {

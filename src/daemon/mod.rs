@@ -1,6 +1,7 @@
 //! Start-up, upkeep and shutdown.
 
 mod logging;
+mod memory;
 mod preflight;
 mod upkeep;
 
@@ -53,6 +54,7 @@ impl Daemon {
     /// Opens the store and prepares the links. It needs no broker.
     pub async fn open(config: Config) -> Result<Arc<Self>> {
         raise_file_limit();
+        memory::tune_allocator();
         let metrics =
             PrometheusBuilder::new().set_buckets(LATENCY_BUCKETS_SECONDS)?.install_recorder()?;
         let failed = format!("cannot open the data directory {}", config.data_dir.display());

@@ -1,9 +1,10 @@
-//! Mistakes that would otherwise show only as a link that never connects.
+//! Mistakes that would otherwise show only later, as a link that never connects.
 
 use anyhow::{Context, Result, anyhow};
 
 use crate::{config::Config, tls};
 
+/// Reads the secrets, the certificates and the filters that the config names.
 pub fn check_secrets_and_certificates(config: &Config) -> Result<()> {
     let own =
         ("brokers".to_owned(), &config.brokers, "amqp.tls".to_owned(), Some(&config.amqp.tls));
@@ -23,5 +24,5 @@ pub fn check_secrets_and_certificates(config: &Config) -> Result<()> {
             tls::client_config(tls).with_context(|| format!("`{tls_key}`"))?;
         }
     }
-    Ok(())
+    crate::feed::check(config)
 }

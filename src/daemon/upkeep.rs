@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Daemon;
+use super::{Daemon, memory};
 use crate::store::blocking;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -15,6 +15,7 @@ pub(super) async fn until_restart_is_due(daemon: &Daemon) {
         let (local, metrics) = (daemon.local.clone(), daemon.metrics.clone());
         let (trimmed, restart) = blocking(move || {
             metrics.run_upkeep();
+            memory::give_back();
             let trimmed = local.log.trim(&local.config.change_log);
             (trimmed, local.disk.needs_reopening() && local.disk.ensure_room(0).is_ok())
         })

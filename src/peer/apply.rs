@@ -18,8 +18,9 @@ pub(super) struct Intake {
     pub bytes: usize,
     /// Who is due a receipt.
     pub sessions: Vec<(u64, Site)>,
-    /// The session and number of each whole parcel, and its objects.
-    pub parcels: Vec<(u64, u64, Vec<Object>)>,
+    /// The session and number of each whole parcel.
+    pub parcels: Vec<(u64, u64)>,
+    objects: Vec<Object>,
     unreadable: Vec<ParkedItem>,
 }
 
@@ -86,21 +87,21 @@ impl Peer {
         let Parcel { objects, commits } =
             Parcel::unpack(&whole).map_err(|error| error.to_string())?;
         self.meters.queue_latency.record_since(&commits, now_us().saturating_add_signed(skew_us));
-        intake.parcels.push((session, piece.parcel, objects));
+        intake.parcels.push((session, piece.parcel));
+        intake.bytes += objects.iter().map(Object::size).sum::<usize>().saturating_sub(whole.len());
+        intake.objects.extend(objects);
         Ok(())
     }
 
-    /// Makes everything in `intake` durable. After an error it can be called again.
+    /// Makes everything in `intake` durable.
     pub(super) async fn apply(self: &Arc<Self>, intake: &mut Intake) -> Result<()> {
         if let Some(ParkedItem::Message { reason, .. }) = intake.unreadable.last() {
             let problem = format!("a message was parked: {reason}");
-            self.meters.decode_error.add(self.park(intake.unreadable.clone()).await?);
+            self.meters.decode_error.add(self.park(std::mem::take(&mut intake.unreadable)).await?);
             tracing::warn!(peer = %self.name, "{problem}");
             self.state.lock().last_receive_error = Some(problem);
-            intake.unreadable.clear();
         }
-        let objects: Vec<Object> =
-            intake.parcels.iter().flat_map(|(_, _, objects)| objects).cloned().collect();
+        let objects = std::mem::take(&mut intake.objects);
         let (count, began_us) = (objects.len() as u64, steady_us());
         if count == 0 {
             return Ok(());

@@ -13,8 +13,6 @@ use crate::{
 
 /// How much is applied in one commit, if that much has arrived.
 const ROUND_BYTES: usize = 4 << 20;
-/// After this many failures in a row the queue is given up, so that another daemon can take over.
-const APPLY_ATTEMPTS: usize = 5;
 
 /// Marks the consumer gone however its task ends.
 struct Consuming<'a>(&'a Peer, usize);
@@ -86,30 +84,24 @@ impl Peer {
         Ok(())
     }
 
+    /// After an error the queue is given up, so that this daemon or another gets the messages again.
     async fn finish_round(
         self: &Arc<Self>,
         index: usize,
         mut intake: Intake,
     ) -> Result<(), StoreError> {
-        let (mut retry, mut attempts) = (Retry::default(), 1);
-        while let Err(error) = self.apply(&mut intake).await {
-            if attempts == APPLY_ATTEMPTS {
-                return Err(error);
-            }
-            attempts += 1;
-            retry.pause().await;
-        }
-        self.send_receipts(index, &intake);
-        drop(intake);
         // Were the sender restored from a backup, only this record would show what it had lost.
         let peer = self.clone();
-        blocking(move || peer.save(false)).await
+        blocking(move || peer.save(false)).await?;
+        self.apply(&mut intake).await?;
+        self.send_receipts(index, &intake);
+        Ok(())
     }
 
     fn send_receipts(&self, index: usize, intake: &Intake) {
         let parked = self.parked_here();
         let mut state = self.state.lock();
-        for (session, parcel, _) in &intake.parcels {
+        for (session, parcel) in &intake.parcels {
             state.receiver.applied(*session, *parcel);
         }
         for (session, node) in &intake.sessions {

@@ -143,6 +143,7 @@ impl Peer {
         let settled = self.update(|state| {
             state.ledger.witness(&from.node, from.position);
             state.presence.hear_of_parked(&from.node, &receipt.parked);
+            state.receipt_us = steady_us();
             let settled = state.sender.receive(receipt, steady_us());
             if !settled.is_empty() || !receipt.staged.is_empty() {
                 state.progress_us = steady_us();

@@ -6,11 +6,12 @@ use futures_util::{StreamExt, stream::FuturesOrdered};
 
 use super::{Count, Peer};
 use crate::{
-    amqp::{self, Outcome, Route},
+    amqp::{self, AmqpError, Outcome, Route},
     clock::{sleep_until, steady_us},
 };
 
 const REDECLARE_INTERVAL: Duration = Duration::from_secs(1);
+const UNANSWERED_US: u64 = 15_000_000;
 
 /// Objects whose publish has no outcome yet. If it never gets one, they count as failed.
 struct Unconfirmed<'a> {
@@ -25,7 +26,7 @@ impl Drop for Unconfirmed<'_> {
 }
 
 impl Peer {
-    /// Outcomes are only counted. Whatever the broker says, a piece goes again until a receipt covers it.
+    /// Whatever the broker says, a piece goes again until a receipt covers it.
     pub(super) async fn publish(&self, index: usize, route: &Route) -> amqp::Result<Infallible> {
         let mut changed = self.changed.subscribe();
         let mut confirms = FuturesOrdered::new();
@@ -54,7 +55,7 @@ impl Peer {
                 }
                 Err(wake_us) => tokio::select! {
                     biased;
-                    Some((unconfirmed, outcome)) = confirms.next() => self.count_outcome(unconfirmed, outcome?),
+                    Some((unconfirmed, outcome)) = confirms.next() => self.count_outcome(unconfirmed, outcome?)?,
                     () = self.offered.notified() => {}
                     _ = changed.changed() => {}
                     () = sleep_until(wake_us) => {}
@@ -63,28 +64,44 @@ impl Peer {
         }
     }
 
-    fn count_outcome(&self, mut unconfirmed: Unconfirmed, outcome: Outcome) {
-        let (count, problem) = match outcome {
-            Outcome::Stored => (&self.meters.publish, None),
-            Outcome::Returned => (
-                &self.meters.returned,
-                Some("the broker returned a message: its queue is missing or unbound"),
-            ),
-            Outcome::Rejected => (&self.meters.publish_fail, Some("the broker rejected a message")),
+    fn count_outcome(&self, mut unconfirmed: Unconfirmed, outcome: Outcome) -> amqp::Result<()> {
+        let count = match outcome {
+            Outcome::Stored => &self.meters.publish,
+            Outcome::Returned => {
+                let problem = "the broker returned a message: its queue is missing or unbound";
+                self.state.lock().last_send_error = Some(problem.into());
+                &self.meters.returned
+            }
+            // A channel opened while a quorum queue had no leader rejects everything, for ever.
+            Outcome::Rejected => return Err(AmqpError::new("the broker rejected a message")),
         };
         count.add(std::mem::take(&mut unconfirmed.objects));
-        if let Some(problem) = problem {
-            self.state.lock().last_send_error = Some(problem.into());
-        }
+        Ok(())
     }
 
-    /// Declares the queue again whenever it may be gone: the peer is not taking from it, or messages come back.
+    /// Declares the queue again whenever it may be gone: the peer is not taking from it, or messages
+    /// come back. Gives the connection up if what it publishes seems to reach no one.
     pub(super) async fn keep_queue(&self, index: usize, route: &Route) -> amqp::Result<Infallible> {
-        let mut returned = 0;
+        let (mut returned, mut excused_us) = (0, steady_us());
         loop {
             let returned_before = std::mem::replace(&mut returned, self.meters.returned.get());
-            let in_use = self.state.lock().routes[index].peer_is_flowing(steady_us())
-                && returned == returned_before;
+            let in_use = {
+                let (state, now_us) = (self.state.lock(), steady_us());
+                let flowing = state.routes[index].peer_is_flowing(now_us);
+                if !flowing
+                    || state.sender.queued_bytes() == 0
+                    || !state.is_running(now_us)
+                    || route.connection.is_blocked()
+                {
+                    excused_us = now_us;
+                }
+                if now_us.saturating_sub(excused_us.max(state.receipt_us)) > UNANSWERED_US {
+                    return Err(AmqpError::new(
+                        "the peer is consuming, but nothing published on this connection gets a receipt",
+                    ));
+                }
+                flowing && returned == returned_before
+            };
             if !in_use && route.redeclare().await? == 0 {
                 self.update(|state| state.primed = true);
             }

@@ -22,6 +22,8 @@ use crate::{
 
 /// A hot key is sent once for each page.
 const PAGE_BYTES: usize = 4 << 20;
+/// Larger parcels are no cheaper, and the peer cannot start on one until it has it all.
+const MAX_PARCEL_BYTES: usize = 1 << 20;
 /// Past this many large changes in waiting, small ones stop overtaking them.
 const MAX_DEFERRED: usize = 65_536;
 /// Below this, handing work to another thread costs more than doing it.
@@ -80,7 +82,7 @@ impl Peer {
     async fn cut(&self, after: u64, page: &[Entry]) -> Result<usize> {
         let piece_bytes = self.piece_bytes();
         // Sizes are estimates. The margin keeps nearly every parcel to one piece.
-        let selection = self.select(page, piece_bytes / 8 * 7);
+        let selection = self.select(page, MAX_PARCEL_BYTES.min(piece_bytes / 8 * 7));
         let entries = &page[..selection.entries];
         let offsets = after..after + entries.len() as u64;
         for entry in entries {
@@ -213,7 +215,7 @@ impl Peer {
     pub(super) fn offer(&self, load: Load<Note>, behind: bool) {
         let (mut state, now_us) = (self.state.lock(), steady_us());
         if state.sender.is_idle() {
-            state.progress_us = now_us;
+            (state.receipt_us, state.progress_us) = (now_us, now_us);
         }
         state.read_through = state.read_through.max(load.offsets.end);
         state.sender.offer(load, behind, now_us);

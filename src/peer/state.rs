@@ -15,9 +15,9 @@ use crate::{
     wire::Commits,
 };
 
-/// Room for a few siblings of the largest size, or for a large transaction.
-const STAGED_OBJECTS: u64 = 4;
-const MIN_STAGED_BYTES: u64 = 128 << 20;
+/// Room for two siblings of the largest size, and for other parcels beside them.
+const STAGED_OBJECTS: u64 = 2;
+const SPARE_STAGED_BYTES: u64 = 32 << 20;
 
 /// What is done when the peer has applied a parcel.
 pub(super) struct Note {
@@ -54,6 +54,8 @@ pub(super) struct State {
     pub primed: bool,
     /// The sync that is owed stands in for entries that the log's size cap took.
     pub fell_off: bool,
+    /// When the last receipt of any kind came, or there was last nothing to send.
+    pub receipt_us: u64,
     /// When a receipt last showed headway, or there was last nothing to send.
     pub progress_us: u64,
     pub summary: Bytes,
@@ -77,7 +79,7 @@ impl State {
             ledger.bandwidth.map_or(config.bandwidth.map(|rate| rate.0), |(set, _)| set),
         );
         let max_staged_bytes =
-            (local.config.limits.max_object.0 * STAGED_OBJECTS).max(MIN_STAGED_BYTES);
+            local.config.limits.max_object.0 * STAGED_OBJECTS + SPARE_STAGED_BYTES;
         Self {
             sender,
             receiver: Receiver::new(max_staged_bytes as usize),
@@ -92,6 +94,7 @@ impl State {
             deferred: VecDeque::new(),
             primed: false,
             fell_off: false,
+            receipt_us: 0,
             progress_us: 0,
             summary: Bytes::new(),
             read_error: None,

@@ -16,7 +16,7 @@ use crate::config::Config;
 
 /// The version of everything in the data directory.
 const FORMAT: u32 = 1;
-const CACHE_BYTES: u64 = 32 << 20;
+const CACHE_BYTES: u64 = 16 << 20;
 /// Journals are replayed at start, so this bounds the time a restart takes.
 const MAX_JOURNAL_BYTES: u64 = 128 << 20;
 /// With only two, one of them spins for as long as the other compacts.

@@ -7,12 +7,19 @@
 //! The checksum is XXH3 of all that follows it. Every version keeps the first three fields, so a
 //! newer message can always be told from a damaged one.
 
+mod budget;
 mod message;
 mod parcel;
 mod payload;
 
+use std::cell::Cell;
+
+use budget::{Budget, MAX_VALUES};
 use bytes::Bytes;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, DeserializeSeed},
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use message::{
@@ -78,15 +85,22 @@ impl Message {
 }
 
 /// Appends a value as MessagePack.
-pub fn write(bytes: &mut Vec<u8>, value: &impl Serialize) {
+pub fn write(bytes: &mut impl std::io::Write, value: &impl Serialize) {
     rmp_serde::encode::write(bytes, value).expect("our messages always serialise");
 }
 
 /// Reads MessagePack that came from outside.
 pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, WireError> {
-    let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
-    deserializer.set_max_depth(MAX_DEPTH);
-    T::deserialize(&mut deserializer).map_err(malformed)
+    let deserializer = || {
+        let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
+        deserializer.set_max_depth(MAX_DEPTH);
+        deserializer
+    };
+    // Each value takes at least a byte, so an ordinary message needs no count.
+    if bytes.len() > MAX_VALUES {
+        Budget(&Cell::new(MAX_VALUES)).deserialize(&mut deserializer()).map_err(malformed)?;
+    }
+    T::deserialize(&mut deserializer()).map_err(malformed)
 }
 
 /// The cause may quote the message, so it is cut short and escaped.

@@ -1,6 +1,6 @@
 //! Objects that travel together, and are applied together.
 
-use std::borrow::Borrow;
+use std::{borrow::Borrow, io};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -30,11 +30,44 @@ impl Commits {
 impl<O: Borrow<Object> + Serialize> Parcel<O> {
     /// The payloads of its pieces, each compressed alone, and their size before that.
     pub fn pack(self, piece_bytes: usize) -> (Vec<Bytes>, usize) {
-        let mut plain =
-            Vec::with_capacity(self.objects.iter().map(|object| object.borrow().size() + 32).sum());
-        super::write(&mut plain, &self);
-        drop(self);
-        (plain.chunks(piece_bytes).map(compress).collect(), plain.len())
+        let size: usize = self.objects.iter().map(|object| object.borrow().size() + 32).sum();
+        let filling = Vec::with_capacity(size.min(piece_bytes));
+        let mut cutter = Cutter { piece_bytes, filling, pieces: Vec::new(), plain_bytes: 0 };
+        super::write(&mut cutter, &self);
+        cutter.cut();
+        (cutter.pieces, cutter.plain_bytes)
+    }
+}
+
+/// Compresses each piece as it fills, so that a large parcel is never held whole.
+struct Cutter {
+    piece_bytes: usize,
+    filling: Vec<u8>,
+    pieces: Vec<Bytes>,
+    plain_bytes: usize,
+}
+
+impl Cutter {
+    fn cut(&mut self) {
+        self.plain_bytes += self.filling.len();
+        self.pieces.push(compress(&self.filling));
+        self.filling.clear();
+    }
+}
+
+impl io::Write for Cutter {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.filling.len() == self.piece_bytes {
+            self.cut();
+        }
+        let taken = bytes.len().min(self.piece_bytes - self.filling.len());
+        self.filling.extend_from_slice(&bytes[..taken]);
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
