@@ -16,7 +16,7 @@ use super::{
     index, keys,
     large::{self, Detached, Reader, Reference},
     record,
-    tables::Tables,
+    tables::{Tables, let_flushing_catch_up},
 };
 use crate::{
     clock::now_us,
@@ -125,6 +125,7 @@ impl Committer {
             disk.stage(&mut batch, TOMBSTONES, &tombstones);
         }
 
+        let_flushing_catch_up(&tables.objects);
         self.local.log.append(batch, pending.entries, Keep::Keys)?;
         self.tombstones.store(tombstones, Ordering::Relaxed);
         let mut damaged = tables.damaged.lock();

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     keys, record,
-    tables::{Tables, is_damage},
+    tables::{Tables, is_damage, let_flushing_catch_up},
 };
 use crate::{
     object::{Content, Name, Object, ObjectId},
@@ -95,6 +95,7 @@ pub fn attach(content: &mut Content, read: impl FnOnce(Reference) -> Result<Byte
 pub fn store(tables: &Tables, id: &ObjectId, reference: Reference, value: &[u8]) -> Result<()> {
     for (key, piece) in reference.piece_keys(id).zip(value.chunks(PIECE_BYTES)) {
         let record = [&record::checksum(&key, piece)[..], piece].concat();
+        let_flushing_catch_up(&tables.pieces);
         tables.pieces.insert(key, record)?;
     }
     Ok(())

@@ -14,7 +14,7 @@ use std::{
 use fjall::{Keyspace, Slice};
 
 use super::{
-    tables::{SEPARATE_FROM_BYTES, Tables, is_damage, read_step},
+    tables::{SEPARATE_FROM_BYTES, Tables, is_damage, let_flushing_catch_up, read_step},
     writer::Writer,
 };
 use crate::store::{Disk, Result, blocking};
@@ -97,6 +97,7 @@ fn rewrite_some(disk: &Disk, keyspace: &Keyspace, from: Bound<Slice>) -> Result<
             break;
         }
     }
+    let_flushing_catch_up(keyspace);
     // No fsync: the old copies stay until these have been flushed.
     batch.commit()?;
     Ok(last)

@@ -5,6 +5,7 @@ use std::{
     collections::BTreeSet,
     io::ErrorKind,
     sync::{Arc, atomic::AtomicU64},
+    time::{Duration, Instant},
 };
 
 use fjall::{
@@ -23,7 +24,7 @@ use crate::{
     store::{Disk, Found, Result, StoreError},
 };
 
-/// The database keeps up to five of each in memory when flushing falls behind.
+/// Up to three of each are in memory when flushing falls behind.
 const OBJECTS_MEMTABLE_BYTES: u64 = 16 << 20;
 const PIECES_MEMTABLE_BYTES: u64 = 6 << 20;
 /// Records from this size up are written once, beside the tree, and compactions move only keys.
@@ -120,6 +121,16 @@ pub fn read_step(step: Guard) -> Result<(Slice, fjall::Result<Option<Slice>>)> {
             Some(key) => Ok((key, Err(error))),
             None => Err(error.into()),
         },
+    }
+}
+
+/// Holds the writer back while two full memtables await flushing. The database's own brake lets
+/// four pile up, and then sleeps 100 ms at a time.
+pub fn let_flushing_catch_up(keyspace: &Keyspace) {
+    // A flush that has failed never ends, and the next commit must report that.
+    let give_up = Instant::now() + Duration::from_secs(2);
+    while keyspace.sealed_memtable_count() >= 2 && Instant::now() < give_up {
+        std::thread::sleep(Duration::from_millis(1));
     }
 }
 
