@@ -63,7 +63,7 @@ fn watch_lag(site: &Site, peer: &Site, work: impl FnOnce()) -> (Duration, Durati
 #[ignore = "writes five million objects; run bin/endurance catch_up"]
 fn catch_up() {
     let away = setting("RABL_OBJECTS", 5_000_000);
-    let before = away / 10;
+    let before = away / 25;
     let broker = Broker::start();
     let [mut london, mut paris, mut tokyo] =
         ["london", "paris", "tokyo"].map(|name| Site::on(name, &broker.url));
