@@ -6,7 +6,7 @@ use lapin::{
     types::{FieldTable, ShortString},
 };
 
-use super::{Confirm, Connection, Result, route::PERSISTENT};
+use super::{AmqpError, Confirm, Connection, Result, route::PERSISTENT};
 
 pub struct Topic {
     pub connection: Connection,
@@ -22,7 +22,10 @@ impl Topic {
         let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
         channel
             .exchange_declare(exchange.clone(), ExchangeKind::Topic, durable, FieldTable::default())
-            .await?;
+            .await
+            .map_err(|error| {
+                AmqpError(format!("cannot declare {exchange} as a durable topic exchange: {error}"))
+            })?;
         channel.confirm_select(ConfirmSelectOptions::default()).await?;
         Ok(Self { connection, channel, exchange })
     }

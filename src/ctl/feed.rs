@@ -67,6 +67,7 @@ impl Command {
         let remaining = limit.unwrap_or(u64::MAX);
         let mut printer = Printer { client, out, remaining, last_line: Vec::new() };
         let mut response = open(client, &query).await?;
+        let (mut resumed_after, mut retry) = (None, Retry::default());
         loop {
             let outcome = printer.print_all(response).await;
             printer.out.flush()?;
@@ -74,10 +75,13 @@ impl Command {
             let Some(position) = printer.position().filter(|_| !no_follow) else {
                 return Err(interruption);
             };
-            let notice = printable(&interruption.to_string());
-            writeln!(io::stderr(), "rablctl: {notice}; trying to resume after {position}").ok();
+            if resumed_after.replace(position.clone()).is_none_or(|earlier| earlier != position) {
+                let notice = printable(&interruption.to_string());
+                writeln!(io::stderr(), "rablctl: {notice}; trying to resume after {position}").ok();
+                retry.reset();
+            }
             (query.since, query.snapshot) = (Some(position), false);
-            response = reopen(client, &query).await?;
+            response = reopen(client, &query, &mut retry).await?;
         }
     }
 }
@@ -86,8 +90,7 @@ async fn open(client: &Client, query: &TailQuery) -> Result<Response> {
     client.send(client.request(Method::GET, TAIL).query(query)).await
 }
 
-async fn reopen(client: &Client, query: &TailQuery) -> Result<Response> {
-    let mut retry = Retry::default();
+async fn reopen(client: &Client, query: &TailQuery, retry: &mut Retry) -> Result<Response> {
     loop {
         retry.pause().await;
         match open(client, query).await {

@@ -201,6 +201,7 @@ impl Target {
             blocking(move || disk.save_lazily(&record, &Some(position))).await?;
             self.pin.set(position.offset);
             self.progress.send_modify(|progress| progress.cursor = Some(position));
+            self.note_success();
         }
         Ok(())
     }
