@@ -78,20 +78,22 @@ pub async fn load(
     Ok(loaded)
 }
 
-/// Only an empty bucket takes the dump's settings, and only the site that was dumped its hooks.
+/// Only the site that was dumped takes its hooks. A bucket that is in use keeps its settings.
 async fn set_up(store: &dyn Store, info: &BucketInfo, is_own: bool) -> Result<()> {
     let BucketInfo { bucket, hooked, settings } = info;
-    let mut problems = Vec::new();
+    let (mut problems, mut is_restored) = (Vec::new(), false);
     if *hooked && !store.hooks().await?.contains(bucket) {
         if is_own {
             store.hook(bucket, &[]).await?;
+            // Its peers may have begun to fill it already.
+            is_restored = true;
         } else {
             problems
                 .push("it is not hooked here; to send this site's writes, run `rablctl add-hook`");
         }
     }
     if store.settings(bucket).await? != *settings {
-        if is_empty(store, bucket).await? {
+        if is_restored || is_empty(store, bucket).await? {
             store.configure(bucket, settings).await?;
         }
         if store.settings(bucket).await? != *settings {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, process::Command};
 use bytes::BytesMut;
 use rabl::{
     dump::{Reader, Record},
-    object::Name,
+    object::{Name, Object},
 };
 use reqwest::Method;
 use serde_json::json;
@@ -23,7 +23,7 @@ fn dump(site: &Site) -> (String, String) {
     (path, dumped["position"].as_str().unwrap().into())
 }
 
-fn objects_in(path: &str) -> Vec<rabl::object::Object> {
+fn objects_in(path: &str) -> Vec<Object> {
     let (mut reader, mut bytes) = (Reader::default(), BytesMut::from(&fs::read(path).unwrap()[..]));
     let records = std::iter::from_fn(|| reader.decode_eof(&mut bytes).unwrap());
     records
@@ -53,7 +53,8 @@ fn a_dump_restores_versions_tombstones_settings_and_hooks() {
 
     london.put(BUCKET, &key(1), "later");
     london.delete(BUCKET, &key(2));
-    london.ctl(&["load", &path]).ok();
+    send(london.http(Method::DELETE, "/buckets/carts/props")).expect(204);
+    assert!(london.ctl(&["load", &path]).ok().contains("carts: it keeps its settings"));
     assert_eq!(london.get_text(BUCKET, &key(1)).unwrap(), "later", "a load undoes no write");
     assert_eq!(london.get(BUCKET, &key(2)), None);
 }
@@ -111,25 +112,19 @@ fn a_dump_and_the_changes_after_its_position_equal_the_store() {
         dump(&london)
     });
     london.delete(BUCKET, &key(5));
-    london.put(BUCKET, "end", "x");
 
     let contents = |path: &str| -> BTreeMap<Name, Option<Vec<u8>>> {
-        let entry = |object: rabl::object::Object| {
+        let entry = |object: Object| {
             let winner = object.winner().filter(|winner| !winner.deleted);
             (object.id.key.clone(), winner.map(|winner| winner.content.value.to_vec()))
         };
         objects_in(path).into_iter().map(entry).collect()
     };
-    let (last, head) = dump(&london);
-    let offset = |position: &str| position.parse::<rabl::object::Position>().unwrap().offset;
-    let count = (offset(&head) - offset(&position)).to_string();
     let mut rebuilt = contents(&path);
-    for line in
-        london.ctl(&["--json", "tail", "--since", &position, "--limit", &count]).ok().lines()
-    {
+    for line in london.ctl(&["--json", "tail", "--since", &position, "--no-follow"]).ok().lines() {
         let change: serde_json::Value = serde_json::from_str(line).unwrap();
         let value = change["value"].as_str().filter(|_| change["deleted"] == false);
         rebuilt.insert(change["key"].as_str().unwrap().into(), value.map(Into::into));
     }
-    assert!(rebuilt == contents(&last));
+    assert!(rebuilt == contents(&dump(&london).0));
 }
