@@ -11,6 +11,7 @@
 //! A run keeps nothing across a restart. Its repairs are durable, so the next one finds less.
 
 pub mod compare;
+mod link;
 mod questions;
 mod repair;
 mod report;
@@ -21,9 +22,8 @@ mod upkeep;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-
 use compare::{Policy, Scope};
+use link::Link;
 use questions::{Begin, Outcome};
 pub use report::{Difference, Progress, Purpose, Report, Stage, Terms};
 pub use run::SyncError;
@@ -35,6 +35,7 @@ use crate::{
     link::Debt,
     object::Site,
     peer::{Answers, Peer, Peers},
+    retry::Retry,
     store::{Local, Store},
     tasks::Tasks,
 };
@@ -47,45 +48,7 @@ pub struct Syncer {
     local: Local,
     store: Arc<dyn Store>,
     tasks: Tasks,
-    links: BTreeMap<Site, Link>,
-}
-
-struct Link {
-    peer: Arc<Peer>,
-    /// A link has one run at a time, whichever side began it.
-    run: Mutex<Option<Arc<Run>>>,
-    /// Why the last sync that no operator asked for did not finish.
-    last_error: Mutex<Option<SyncError>>,
-}
-
-/// A run's hold on its link.
-struct Turn<'a>(&'a Link, Arc<Run>);
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        self.0.run.lock().take_if(|current| Arc::ptr_eq(current, &self.1));
-        self.1.displaced.cancel();
-    }
-}
-
-impl Link {
-    /// Makes `run` the link's run, unless it has to wait for another.
-    fn admit(&self, run: &Arc<Run>) -> bool {
-        // What an owed sync is about to send is on its way, and no difference.
-        let is_healing = self.peer.debt().is_some()
-            && !matches!(*self.last_error.lock(), Some(SyncError::Failed(_)));
-        let mut current = self.run.lock();
-        let gives_way = |current: &Arc<Run>| {
-            let is_abandoned = current.is_guest && run.is_guest && current.node == run.node;
-            is_abandoned || (current.is_scheduled() && !run.is_scheduled())
-        };
-        let must_wait = is_healing && (run.is_scheduled() || !run.terms.purpose.repairs());
-        let admitted = !must_wait && current.as_ref().is_none_or(gives_way);
-        if admitted && let Some(displaced) = current.replace(run.clone()) {
-            displaced.displaced.cancel();
-        }
-        admitted
-    }
+    links: BTreeMap<Site, Arc<Link>>,
 }
 
 impl Syncer {
@@ -96,12 +59,7 @@ impl Syncer {
         answers: &Answers,
         tasks: &Tasks,
     ) -> Arc<Self> {
-        let link = |peer: &Arc<Peer>| Link {
-            peer: peer.clone(),
-            run: Mutex::default(),
-            last_error: Mutex::default(),
-        };
-        let links = peers.iter().map(|(name, peer)| (name.clone(), link(peer))).collect();
+        let links = peers.iter().map(|(name, peer)| (name.clone(), Link::new(peer))).collect();
         let syncer = Arc::new(Self {
             local: local.clone(),
             store: store.clone(),
@@ -133,23 +91,31 @@ impl Syncer {
         timeout: Duration,
         show: &(dyn Fn(Progress) + Sync),
     ) -> Result<Report> {
-        let (link, mut interruptions) = (&self.links[&peer.name], 0);
-        loop {
-            show(Progress::default());
-            if tokio::time::timeout(timeout, peer.usable()).await.is_err() {
-                return Err(unusable(peer).await);
-            }
-            // A gap in the log becomes a debt only once the link has read it.
-            tokio::time::timeout(PROGRESS_INTERVAL, peer.drained()).await.ok();
-            match self.attempt(link, terms, show).await {
-                Ok(Some(report)) => return Ok(report),
-                Ok(None) => {}
-                Err(SyncError::Interrupted(_)) if interruptions < MAX_INTERRUPTIONS => {
-                    interruptions += 1;
+        let link = &self.links[&peer.name];
+        let trying = async {
+            // The pause is jittered, so two sides that began at once do not collide again.
+            let (mut interruptions, mut retry) = (0, Retry::default());
+            loop {
+                show(Progress::default());
+                if tokio::time::timeout(timeout, peer.usable()).await.is_err() {
+                    return Err(link.unusable().await);
                 }
-                Err(error) => return Err(error),
+                // A gap in the log becomes a debt only once the link has read it.
+                tokio::time::timeout(PROGRESS_INTERVAL, peer.drained()).await.ok();
+                match self.attempt(link, terms, show).await {
+                    Ok(Some(report)) => return Ok(report),
+                    Ok(None) => {}
+                    Err(SyncError::Interrupted(_)) if interruptions < MAX_INTERRUPTIONS => {
+                        interruptions += 1;
+                    }
+                    Err(error) => return Err(error),
+                }
+                retry.pause().await;
             }
-            wait_for_turn().await;
+        };
+        tokio::select! {
+            outcome = trying => outcome,
+            error = link.stuck(timeout) => Err(error),
         }
     }
 
@@ -161,27 +127,24 @@ impl Syncer {
 
     /// Why the last owed or scheduled sync with a peer failed, until one succeeds.
     pub fn last_error(&self, peer: &str) -> Option<String> {
-        self.links.get(peer)?.last_error.lock().as_ref().map(SyncError::to_string)
+        self.links.get(peer)?.last_error.lock().clone()
     }
 
     /// Begins a run and sees it through. `None` means that either side is busy with another.
     async fn attempt(
         &self,
-        link: &Link,
+        link: &Arc<Link>,
         terms: &Terms,
         show: &(dyn Fn(Progress) + Sync),
     ) -> Result<Option<Report>> {
         let peer = &link.peer;
         let mut nodes = peer.nodes();
-        if nodes.is_empty() || link.run.lock().as_ref().is_some_and(|run| !run.is_scheduled()) {
+        if nodes.is_empty() || !link.is_free_for(terms.purpose, None) {
             return Ok(None);
         }
         let node = nodes.swap_remove(fastrand::usize(..nodes.len()));
         let run = self.prepare(peer, random_id(), node, terms.clone(), false).await?;
-        if !link.admit(&run) {
-            return Ok(None);
-        }
-        let _turn = Turn(link, run.clone());
+        let Some(_turn) = link.admit(&run) else { return Ok(None) };
         let (config, policy) = (&self.local.config, run.policy.clone());
         let begin =
             Begin { run: run.id, node: config.node_name.clone(), terms: terms.clone(), policy };
@@ -218,13 +181,14 @@ impl Syncer {
         if let Some(run) = link.run.lock().as_ref().filter(|run| run.id == begin.run) {
             return Ok(Some(run.policy.clone()));
         }
-        let run = self.prepare(&peer, begin.run, begin.node, begin.terms, true).await?;
-        if !link.admit(&run) {
+        if !link.is_free_for(begin.terms.purpose, Some(&begin.node)) {
             return Ok(None);
         }
+        let run = self.prepare(&peer, begin.run, begin.node, begin.terms, true).await?;
+        let Some(turn) = link.admit(&run) else { return Ok(None) };
         let policy = run.policy.clone();
         self.tasks.clone().spawn(async move {
-            let _turn = Turn(&self.links[&peer.name], run.clone());
+            let _turn = turn;
             let working = async {
                 if let Err(error) = self.take_side(&run, &begin.policy).await {
                     run.failure.get_or_init(|| error);
@@ -280,8 +244,8 @@ impl Syncer {
                 Some(owed) => owed.iter().all(|bucket| run.terms.covers(bucket)),
                 None => buckets.is_none(),
             };
-            if let Some(debt) = run.debt.as_ref().filter(is_covered) {
-                run.peer.repay(debt);
+            let repaid = run.debt.as_ref().filter(is_covered).map(|debt| run.peer.repay(debt));
+            if repaid.is_some() || buckets.is_none() {
                 self.links[&run.peer.name].last_error.lock().take();
             }
             if buckets.is_none() {
@@ -291,15 +255,4 @@ impl Syncer {
         run.enter(Stage::Done, None);
         Ok(scope.buckets.len())
     }
-}
-
-/// Random, so that two sides that began at once do not collide again.
-async fn wait_for_turn() {
-    tokio::time::sleep(Duration::from_millis(fastrand::u64(20..200))).await;
-}
-
-async fn unusable(peer: &Arc<Peer>) -> SyncError {
-    let problems = peer.status().await.problems;
-    let cause = problems.first().map_or("it is stopped; `rablctl start` at both sites", |p| p);
-    SyncError::Failed(format!("the link to {} is not usable: {cause}", peer.name))
 }

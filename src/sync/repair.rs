@@ -20,7 +20,7 @@ pub(super) type Batch = Vec<Object>;
 
 /// The most that batches in flight may hold. Each counts for at least an eighth of it.
 const IN_FLIGHT_BYTES: usize = 16 << 20;
-const OFFER_BYTES: usize = 96 << 10;
+const OFFER_BYTES: usize = 80 << 10;
 const RECENT: Duration = Duration::from_secs(10);
 /// Ample for a write that can already be read to reach the change log.
 const LOGGING_DELAY: Duration = Duration::from_millis(100);

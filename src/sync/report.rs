@@ -107,6 +107,8 @@ pub(super) struct Findings {
     pub repairable: Listing,
     /// The places in `repairable.first` of those that it still lacks after they were sent.
     pub unrepaired: Vec<usize>,
+    /// How many of this side's objects are parked there, if not all that were sent were checked.
+    pub parked: u64,
     pub others: Listing,
     /// This side's own damaged copies. After a repair, those that are still damaged.
     pub damaged: Listing,
@@ -140,6 +142,8 @@ pub struct Report {
     pub others: u64,
     pub sent: u64,
     pub received: u64,
+    /// Objects parked at either site after a repair that was too large to check key by key.
+    pub parked: u64,
     /// The first keys of each kind.
     pub keys: Vec<Difference>,
 }
@@ -182,9 +186,11 @@ impl Report {
             others = others.saturating_add(list(&findings.others, lacking, &|_| false));
         }
         let moved = |by: &Findings| if purpose.repairs() { by.repairable.count } else { 0 };
+        let parked = own.parked.saturating_add(theirs.parked);
         Self {
             peer: peer.clone(),
-            ok: keys.values().all(|key| key.repaired || key.barrier.is_some()),
+            parked,
+            ok: parked == 0 && keys.values().all(|key| key.repaired || key.barrier.is_some()),
             buckets,
             objects: own.objects,
             peer_objects: theirs.objects,

@@ -79,6 +79,11 @@ pub(super) struct Run {
 }
 
 impl Run {
+    /// The peer's daemon, if that began the run.
+    pub fn asker(&self) -> Option<&Site> {
+        self.is_guest.then_some(&self.node)
+    }
+
     pub fn is_scheduled(&self) -> bool {
         self.terms.purpose == Purpose::Scheduled
     }

@@ -171,7 +171,10 @@ impl Side<'_> {
                 }
             }
         }
+        let producer = self.run.peer.status().await.producer;
+        let unchecked = producer.filter(|_| findings.repairable.count > sent.len() as u64);
         let mut findings = self.run.findings.lock();
+        findings.parked = unchecked.map_or(0, |producer| producer.parked_there);
         findings.unrepaired = (0..sent.len()).filter(|&at| lacked.contains(&sent[at])).collect();
         findings.damaged = still_damaged;
         Ok(())

@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Link, Purpose, Syncer, Terms,
-    run::{Result, Run},
+    run::{Result, Run, SyncError},
 };
 use crate::{
     clock::{micros, now_us},
     object::Site,
+    retry::Retry,
     store::blocking,
 };
 
@@ -16,19 +17,25 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// Each attempt may cost a scan at both sites.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
+#[derive(Default)]
+struct Pauses {
+    for_turn: Retry,
+    after_failure: Duration,
+}
+
 impl Syncer {
     pub(super) async fn repay_debts(self: Arc<Self>, name: Site) {
-        let (link, mut pause) = (&self.links[&name], FIRST_PAUSE);
+        let (link, mut pauses) = (&self.links[&name], Pauses::default());
         loop {
             let debt = link.peer.owed().await;
             let buckets = debt.buckets.map(Vec::from_iter);
             let terms = Terms { purpose: Purpose::Heal, buckets };
-            self.unattended(link, &terms, &debt.reason, &mut pause).await;
+            self.unattended(link, &terms, &debt.reason, &mut pauses).await;
         }
     }
 
     pub(super) async fn keep_schedule(self: Arc<Self>, name: Site, interval: Duration) {
-        let (link, mut pause) = (&self.links[&name], FIRST_PAUSE);
+        let (link, mut pauses) = (&self.links[&name], Pauses::default());
         let terms = Terms { purpose: Purpose::Scheduled, buckets: None };
         loop {
             // The time is on disk, so that a daemon that restarts often still gets its turn.
@@ -40,7 +47,7 @@ impl Syncer {
                 }
                 Some(_) if self.store.leads().await => {
                     link.peer.usable().await;
-                    self.unattended(link, &terms, "it is scheduled", &mut pause).await;
+                    self.unattended(link, &terms, "it is scheduled", &mut pauses).await;
                 }
                 Some(_) => tokio::time::sleep(interval.min(LONGEST_PAUSE)).await,
                 None => {
@@ -85,22 +92,26 @@ impl Syncer {
     }
 
     /// Makes one attempt, and pauses if it could not start or finish.
-    async fn unattended(&self, link: &Link, terms: &Terms, reason: &str, pause: &mut Duration) {
+    async fn unattended(&self, link: &Arc<Link>, terms: &Terms, reason: &str, pauses: &mut Pauses) {
         let peer = link.peer.name.as_str();
         match self.attempt(link, terms, &|_| {}).await {
-            Ok(None) => super::wait_for_turn().await,
             Ok(Some(report)) => {
-                (*link.last_error.lock(), *pause) = (None, FIRST_PAUSE);
+                *pauses = Pauses::default();
                 tracing::info!(peer, report.sent, report.received, "synced, because {reason}");
                 if !report.ok {
                     tracing::warn!(peer, "some keys could not be repaired; see `rablctl verify`");
                 }
             }
-            Err(error) => {
-                tracing::warn!(peer, "a sync failed, and is tried again: {error}");
-                *link.last_error.lock() = Some(error);
-                tokio::time::sleep(*pause).await;
-                *pause = LONGEST_PAUSE.min(*pause * 2);
+            Ok(None) => pauses.for_turn.pause().await,
+            Err(SyncError::Interrupted(cause)) => {
+                tracing::info!(peer, "a sync was interrupted, and is begun again: {cause}");
+                pauses.for_turn.pause().await;
+            }
+            Err(SyncError::Failed(cause)) => {
+                tracing::warn!(peer, "a sync failed, and is tried again: {cause}");
+                *link.last_error.lock() = Some(cause);
+                pauses.after_failure = (pauses.after_failure * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+                tokio::time::sleep(pauses.after_failure).await;
             }
         }
     }

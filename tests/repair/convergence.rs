@@ -166,4 +166,9 @@ fn a_sync_says_so_when_the_peer_will_not_take_a_repair() {
     rome.wait();
     let found = report(&london, "sync", &paris, 1);
     assert_eq!([&found["keys"][0]["repaired"], &found["keys"][1]["repaired"]], [false, true]);
+
+    // Past the keys that are listed and checked one by one, it goes by what the peer has parked.
+    fill(&rome, 0..1100);
+    rome.wait();
+    assert_eq!(report(&london, "sync", &paris, 1)["parked"], 1);
 }

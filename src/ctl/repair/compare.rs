@@ -122,6 +122,10 @@ fn describe(report: &Report, purpose: Purpose) -> String {
     if *others > 0 {
         text += &format!("\nBeyond what sync may repair: {}.", counted(*others, "differing key"));
     }
+    if report.parked > 0 {
+        let parked = counted(report.parked, "object");
+        text += &format!("\nParked: {parked}; see `rablctl parked list` at both sites.");
+    }
     if !keys.is_empty() {
         let rows = keys.iter().map(|key| row(key, purpose));
         text += &format!("\n{}", table(["BUCKET", "KEY", "PROBLEM", "REPAIR"], rows));

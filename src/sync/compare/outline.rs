@@ -30,18 +30,17 @@ pub enum Lack {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outline {
     pub object: Object,
-    /// The whole object's digest, if it had too many siblings to show.
-    cut: Option<u64>,
+    digest: u64,
+    /// It had too many siblings to show.
+    is_cut: bool,
 }
 
 impl Outline {
     pub fn of(object: &Object) -> Self {
         let outlined = outlined(object);
-        if outlined.size() <= MAX_BYTES {
-            Self { object: outlined, cut: None }
-        } else {
-            Self { object: Object::empty(outlined.id), cut: Some(object.digest()) }
-        }
+        let is_cut = outlined.size() > MAX_BYTES;
+        let shown = if is_cut { Object::empty(outlined.id) } else { outlined };
+        Self { object: shown, digest: object.digest(), is_cut }
     }
 
     /// Whether it shows a write that `site` once took itself, and that its `clock` no longer counts.
@@ -52,8 +51,11 @@ impl Outline {
 
     /// What `copy` lacks of the outlined object. `None` means that merging it in would change nothing.
     pub fn lacked_by(&self, copy: &Object) -> Option<Lack> {
-        if let Some(digest) = self.cut {
-            return (digest != copy.digest()).then_some(Lack::Diverged);
+        if self.digest == copy.digest() {
+            return None;
+        }
+        if self.is_cut {
+            return Some(Lack::Diverged);
         }
         let (offered, held) = (&self.object, outlined(copy));
         let is_altered = |sibling: &Sibling| {
