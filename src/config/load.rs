@@ -251,6 +251,10 @@ mod tests {
             ("[store]\nkind = 'raik'", ["line 3", "`store.kind`", "did you mean `riak`"]),
             ("[peers.paris]\nbrokers = 'amqp://h'", ["line 3", "`peers.paris.brokers`", "a list"]),
             ("\n[peers.london]", ["line 3", "`peers.london`", "its own peer"]),
+            (
+                "[peers.paris]\nbandwidth = '10 Mb'",
+                ["line 3", "`peers.paris.bandwidth`", "may mean bits"],
+            ),
             ("[peers.paris]", ["line 2", "`peers.paris.brokers`", "list at least one"]),
             ("brokers = ['amqps://h?cacertfile=ca.pem']", ["line 2", "`brokers`", "ca_file"]),
         ] {

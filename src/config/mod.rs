@@ -21,7 +21,7 @@ pub use embedded::*;
 pub use feed::*;
 pub use listener::*;
 pub use load::{ConfigError, Contradiction};
-pub use peer::{Direction, PeerConfig};
+pub use peer::{Direction, PeerConfig, parse_rate};
 pub use postgres::*;
 pub use riak::*;
 pub use sync::*;
