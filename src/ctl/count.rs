@@ -32,7 +32,10 @@ fn describe(count: &Count) -> String {
         ));
     }
     if count.awaited > 0 {
-        parts.push(format!("{} changes, to any bucket, have yet to arrive", number(count.awaited)));
+        parts.push(format!(
+            "heartbeats show a backlog of {} for it, in all buckets",
+            number(count.awaited)
+        ));
     }
     if !count.unheard.is_empty() {
         parts.push(format!("not heard from, and may hold more: {}", count.unheard.join(", ")));

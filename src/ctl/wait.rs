@@ -7,13 +7,14 @@ use reqwest::Method;
 
 use super::{
     Client, Failure, Result, number,
-    overview::{outlook, whole_span},
+    overview::{outlook, whole_span, word},
     progress_bar,
 };
 use crate::{
     api::admin::links::{Wait, Waited},
     object::Site,
     report::{Forecast, Link, Outlook, Status},
+    sync::Progress,
 };
 
 /// How much longer than its own time-out the daemon gets to answer.
@@ -57,6 +58,12 @@ async fn show_progress(client: &Client, peer: Option<&Site>) -> Infallible {
 }
 
 fn draw(bar: &ProgressBar, link: &Link, left: u64, writes_go_on: bool) {
+    // What only a sync can bring is in no backlog, so the sync's own progress stands in.
+    if let Some(Progress { stage, done, total: Some(total) }) = link.sync.filter(|_| left == 0) {
+        bar.set_length(total);
+        bar.set_position(done);
+        return bar.set_message(format!("{}: syncing, {}", link.status.name, word(stage)));
+    }
     let (rate, forecast) = (link.recent.sent_per_second, link.forecast);
     let prospect = match forecast {
         // Later writes are not waited for, so the link's own ETA would be too long.

@@ -16,6 +16,7 @@ const MIN_MEASURE_SECONDS: f64 = 2.0;
 const WINDOW_SECONDS: f64 = 30.0;
 /// A slow link keeps this many steps even if they are older than the window.
 const MIN_STEPS: usize = 4;
+const MAX_PAIRED_STEPS: usize = 24;
 const MIN_STALL_SECONDS: f64 = 5.0;
 /// A smaller gain on the writes, as a share of their rate, is noise.
 const MIN_GAIN: f64 = 0.02;
@@ -127,12 +128,12 @@ impl Forecaster {
         } else if self.has_stalled(now) {
             return without_eta(Outlook::NotCatchingUp);
         }
-        let Some((first, last)) = self.stretch() else {
+        let stretch = self.stretch();
+        let [first, .., last] = stretch[..] else {
             return without_eta(Outlook::Measuring);
         };
-        let elapsed = last.seconds - first.seconds;
-        let write_rate = (last.written - first.written) / elapsed;
-        let gain_rate = (first.backlog - last.backlog) / elapsed;
+        let write_rate = (last.written - first.written) / (last.seconds - first.seconds);
+        let gain_rate = median_gain_rate(&stretch);
         if gain_rate <= write_rate * MIN_GAIN {
             return without_eta(Outlook::NotCatchingUp);
         }
@@ -155,13 +156,30 @@ impl Forecaster {
         now.seconds - latest > patience.max(MIN_STALL_SECONDS) * 1.5
     }
 
-    /// The first and last step to measure between: from the peak, or from as far back as is needed.
-    fn stretch(&self) -> Option<(&Sample, &Sample)> {
-        let last = self.steps.back()?;
-        let peak = self.steps.iter().max_by(|one, other| one.backlog.total_cmp(&other.backlog))?;
-        let latest_start = peak.seconds.min(last.seconds - MIN_MEASURE_SECONDS);
-        Some((self.steps.iter().rfind(|step| step.seconds <= latest_start)?, last))
+    /// The steps to measure: from the peak, or from as far back as is needed. Empty if there are too few.
+    fn stretch(&self) -> Vec<&Sample> {
+        let peak = self.steps.iter().max_by(|one, other| one.backlog.total_cmp(&other.backlog));
+        let start = peak.zip(self.steps.back()).and_then(|(peak, last)| {
+            let latest_start = peak.seconds.min(last.seconds - MIN_MEASURE_SECONDS);
+            self.steps.iter().rposition(|step| step.seconds <= latest_start)
+        });
+        self.steps.range(start.unwrap_or(self.steps.len())..).collect()
     }
+}
+
+/// The median over all pairs of steps (Theil and Sen's estimator), which receipts that were held
+/// up and then came in a bunch do not sway.
+fn median_gain_rate(steps: &[&Sample]) -> f64 {
+    let steps: &Vec<_> = &steps.iter().step_by(steps.len().div_ceil(MAX_PAIRED_STEPS)).collect();
+    let pairs = (0..steps.len())
+        .flat_map(|later| (0..later).map(move |earlier| (steps[earlier], steps[later])));
+    let mut rates: Vec<_> = pairs
+        .map(|(earlier, later)| {
+            (earlier.backlog - later.backlog) / (later.seconds - earlier.seconds)
+        })
+        .collect();
+    let middle = rates.len() / 2;
+    *rates.select_nth_unstable_by(middle, f64::total_cmp).1
 }
 
 #[cfg(test)]
@@ -242,6 +260,17 @@ mod tests {
                 link.assert_comes_true(forecast);
             }
         }
+    }
+
+    #[test]
+    fn receipts_that_come_in_a_bunch_do_not_raise_the_rate() {
+        let mut link = Model::behind(30_000.0, 1000.0, 0.0);
+        link.drain = 100.0;
+        link.run(1.5);
+        link.drain = 1000.0;
+        link.credit += 1350.0;
+        let forecast = link.run(4.5);
+        link.assert_comes_true(forecast);
     }
 
     #[test]

@@ -22,7 +22,8 @@
  * @typedef {Record<"commit_to_receipt" | "queue_latency" | "put_latency", Distribution>} Latencies
  * @typedef {{conflicts: number, conflicts_held: number, peers: Record<string, Latencies>}} Stats
  * @typedef {Rates & {backlog: number}} Point
- * @typedef {ObjectName & {id: number, loser: {origin: string, deleted: boolean, preview: string}}} Conflict
+ * @typedef {{origin: string, deleted: boolean, bytes: number, preview: string}} Loser
+ * @typedef {ObjectName & {id: number, loser: Loser}} Conflict
  * @typedef {{number: number, peer: string, object: ?ObjectName, bytes: number, reason: string}} Parked
  */
 

@@ -48,7 +48,7 @@ function drawAnswers({ peers, healthy }) {
   const [last] = sending.sort((one, other) => other.backlog - one.backlog);
   show(find("#behind"), number(last ? last.backlog : 0));
   show(find("#behind-note"), last && last.backlog
-    ? `by ${last.name}: ${size(last.backlog_bytes)}, oldest ${span(last.lag_seconds)}`
+    ? `by ${last.name}: ${size(last.backlog_bytes)}\nthe oldest for ${span(last.lag_seconds)}`
     : "no change is waiting");
 
   const worst = OUTLOOKS.find(([outlook]) => sending.some((link) => link.outlook === outlook));

@@ -4,7 +4,7 @@ import { call } from "./api.js";
 import { element, fill, find, show } from "./dom.js";
 import { number, path, size, span } from "./format.js";
 
-const ROWS = 8;
+const ROWS = 5;
 const CELL_LETTERS = 160;
 
 /** The counts at which the lists were last read. Their items can be large, so they are not polled. */
@@ -20,6 +20,13 @@ function drawTable(section, rows) {
 /** @type {(section: string, shown: number, held: number) => void} */
 function drawTotal(section, shown, held) {
   show(find(`${section} .total`), shown < held ? `${shown} of ${number(held)}` : number(held));
+}
+
+/** @type {(loser: import("./api.js").Loser) => string} */
+function preview({ deleted, bytes, preview: start }) {
+  if (deleted) return "(a delete)";
+  // A stray byte at the very end may only be a character that was cut in two.
+  return start.slice(0, -1).includes("\ufffd") ? `(binary, ${size(bytes)})` : start;
 }
 
 /** @type {(targets: import("./api.js").Target[]) => void} */
@@ -55,7 +62,7 @@ async function refreshConflicts({ conflicts: recorded, conflicts_held: held }) {
   // The latest may have been discarded.
   const { conflicts } = latest.conflicts.length < Math.min(held, ROWS) ? await page(0) : latest;
   drawTable("#conflicts", conflicts.reverse().map(({ id, loser, ...name }) =>
-    [String(id), path(name), loser.origin, loser.deleted ? "(a delete)" : loser.preview]));
+    [String(id), path(name), loser.origin, preview(loser)]));
   drawTotal("#conflicts", conflicts.length, held);
 }
 
@@ -64,6 +71,6 @@ async function refreshParked() {
   /** @type {{held: number, items: import("./api.js").Parked[]}} */
   const { held, items } = await call(`parked?limit=${ROWS}`);
   drawTable("#parked", items.map(({ number: id, peer, object, bytes, reason }) =>
-    [String(id), peer, object ? path(object) : `message, ${size(bytes)}`, reason]));
+    [String(id), object ? path(object) : `message, ${size(bytes)}`, peer, reason]));
   drawTotal("#parked", items.length, held);
 }

@@ -103,7 +103,7 @@ fn check_round_trip(link: &Link, error: Option<&str>) -> Finding {
     };
     let detail =
         format!("no round trip to {name}, so its hooks and filters are not checked: {error}");
-    let mend = "mend the link, or run `rablctl doctor` there";
+    let mend = "bring the link up, or run `rablctl doctor` there";
     if link.is_stopped() {
         Finding::warning("round trip", detail, mend)
     } else {
