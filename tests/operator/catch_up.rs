@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const VALUE_BYTES: usize = 10_000;
+const VALUE_BYTES: usize = 20_000;
 
 fn write(site: &Site, number: u64) {
     site.put("load", &number.to_string(), noise(number, VALUE_BYTES));
@@ -26,7 +26,7 @@ fn a_backlog_is_stuck_then_catching_up_then_gone() {
     assert_eq!(forecast()["outlook"], "not_catching_up");
     assert_eq!(forecast()["percent_complete"], 0.0);
 
-    london.ctl(&["bandwidth", &paris.name, "20kB"]).ok();
+    london.ctl(&["bandwidth", &paris.name, "40kB"]).ok();
     london.ctl(&["start"]).ok();
     let catching_up = eventually_ok("there is an ETA", || match forecast() {
         forecast if forecast["outlook"] == "catching_up" => Ok(forecast),
@@ -57,7 +57,7 @@ fn eta_accuracy() {
         let mut trials = Vec::new();
         for bottleneck in [Bottleneck::Limit, Bottleneck::Network] {
             for (seconds, writes) in
-                [30, 90, 180].into_iter().flat_map(|seconds| [(seconds, 0), (seconds, 20)])
+                [30, 90, 180].into_iter().flat_map(|seconds| [(seconds, 0), (seconds, 10)])
             {
                 trials.push(scope.spawn(move || trial(bottleneck, seconds, writes)));
             }
@@ -69,7 +69,7 @@ fn eta_accuracy() {
 
 /// Drains about `seconds` of backlog, and returns how far off the ETA was a fifth of the way in.
 fn trial(bottleneck: Bottleneck, seconds: u64, writes_per_second: u64) -> f64 {
-    const DRAINED_PER_SECOND: u64 = 50;
+    const DRAINED_PER_SECOND: u64 = 25;
     let bytes_per_second = DRAINED_PER_SECOND * VALUE_BYTES as u64;
     let (mut london, mut paris, network) = pair_across_wan();
     settle(&[london.start_hooked("load"), paris.start()]);
@@ -98,9 +98,9 @@ fn trial(bottleneck: Bottleneck, seconds: u64, writes_per_second: u64) -> f64 {
         });
         while forecasts
             .last()
-            .is_none_or(|(at, last)| last["outlook"] != "caught_up" && *at < 3.0 * seconds as f64)
+            .is_none_or(|(at, last)| is_behind(last) && *at < 3.0 * seconds as f64)
         {
-            thread::sleep(Duration::from_millis(100));
+            thread::sleep(Duration::from_millis(250));
             let status = send(london.admin(reqwest::Method::GET, "/api/status")).json();
             forecasts
                 .push((started.elapsed().as_secs_f64(), status["peers"][0]["forecast"].clone()));
@@ -118,4 +118,8 @@ fn trial(bottleneck: Bottleneck, seconds: u64, writes_per_second: u64) -> f64 {
         error * 100.0
     );
     error
+}
+
+fn is_behind(forecast: &Value) -> bool {
+    !matches!(forecast["outlook"].as_str(), Some("caught_up" | "keeping_up"))
 }

@@ -110,13 +110,14 @@ fn screenshots() {
         site.start_hooked("orders").ctl(&["add-hook", "users"]).ok();
     }
     lose_conflict(paris, london, "users", "ada", r#"{"plan":"free"}"#);
+    lose_conflict(london, paris, "users", "grace", r#"{"city":"Arlington"}"#);
     let page = open(london);
-    let load = Load::start(&[london, paris], "orders", 400);
+    let _loads = [Load::start(&[london], "orders", 400), Load::start(&[paris], "users", 150)];
     thread::sleep(Duration::from_secs(15));
     london.ctl(&["stop", "sydney"]).ok();
     thread::sleep(Duration::from_secs(20));
     let behind = london.link_status(sydney)["producer"]["backlog_bytes"].as_u64().unwrap();
-    london.ctl(&["bandwidth", "sydney", &(behind / 25).to_string()]).ok();
+    london.ctl(&["bandwidth", "sydney", &(behind / 12).to_string()]).ok();
     london.ctl(&["start", "sydney"]).ok();
     thread::sleep(Duration::from_secs(14));
     for scheme in ["light", "dark"] {
@@ -125,5 +126,4 @@ fn screenshots() {
             Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("docs/dashboard-{scheme}.png"));
         std::fs::write(file, page.screenshot()).unwrap();
     }
-    load.finish();
 }
