@@ -6,8 +6,9 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::conformance::Riak;
 use crate::support::{
-    self, Broker, Output, Reply, Site, client, eventually, eventually_ok, send, try_send,
+    Broker, Output, Reply, Site, block_on, client, eventually, eventually_ok, send, try_send,
 };
 
 #[derive(Deserialize)]
@@ -99,8 +100,13 @@ pub struct Cluster {
 impl Cluster {
     /// The brokers are shared out among the nodes.
     fn new(name: &str, nodes: Vec<Node>, brokers: &[&Broker]) -> Self {
+        block_on(Riak::unhook_all(&nodes[0]));
         let mut daemons: Vec<Site> = Vec::new();
         for (index, (node, broker)) in nodes.iter().zip(brokers.iter().cycle()).enumerate() {
+            // A new daemon would send what earlier tests left in the spool.
+            for segment in std::fs::read_dir(node.dir.join("spool")).unwrap() {
+                std::fs::remove_file(segment.unwrap().path()).unwrap();
+            }
             let mut daemon = Site::on(name, &broker.url);
             daemon.name = daemons.first().unwrap_or(&daemon).name.clone();
             daemon.store_port = node.http_port;
@@ -160,11 +166,10 @@ impl Cluster {
     }
 }
 
-/// Two linked clusters. The buckets hooked through it are unhooked when it is dropped.
+/// Two linked clusters. At first nothing is hooked.
 pub struct Pair {
     pub london: Cluster,
     pub paris: Cluster,
-    hooked: Vec<(String, String)>,
 }
 
 impl Pair {
@@ -180,7 +185,7 @@ impl Pair {
         );
         london.start(&paris.first().name, paris_brokers);
         paris.start(&london.first().name, london_brokers);
-        Self { london, paris, hooked: Vec::new() }
+        Self { london, paris }
     }
 
     pub fn both(&self) -> [&Cluster; 2] {
@@ -191,22 +196,21 @@ impl Pair {
         self.london.daemons.iter().chain(&self.paris.daemons).collect()
     }
 
-    pub fn hook(&mut self, kind: &str, bucket: &str) {
-        self.hooked.push((kind.into(), bucket.into()));
+    pub fn hook(&self, kind: &str, bucket: &str) {
         for cluster in self.both() {
             cluster.first().ctl(&["add-hook", "--type", kind, bucket]).ok();
         }
     }
 
     /// A new untyped bucket, hooked at both sites.
-    pub fn bucket(&mut self) -> String {
+    pub fn bucket(&self) -> String {
         let bucket = unique("bucket");
         self.hook("default", &bucket);
         bucket
     }
 
     /// The path of a bucket of a new type, hooked at both sites.
-    pub fn typed_bucket(&mut self, props: Value) -> String {
+    pub fn typed_bucket(&self, props: Value) -> String {
         let kind = unique("type");
         self.both().iter().for_each(|cluster| create_type(&cluster.nodes, &kind, props.clone()));
         self.hook(&kind, "b");
@@ -233,19 +237,5 @@ impl Pair {
 
     pub fn assert_equal(&self) {
         self.london.first().ctl(&["verify"]).ok();
-    }
-}
-
-impl Drop for Pair {
-    fn drop(&mut self) {
-        for cluster in self.both() {
-            for (kind, bucket) in &self.hooked {
-                // Not through a daemon, which a failed test may have left dead.
-                let request = cluster
-                    .first()
-                    .http(Method::PUT, &format!("/types/{kind}/buckets/{bucket}/props"));
-                let _ = support::try_send(request.json(&json!({"props": {"postcommit": []}})));
-            }
-        }
     }
 }

@@ -11,19 +11,26 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::{
-    clusters::{Description, create_type, unique},
+    clusters::{Description, Node, create_type, unique},
     suite::Fixture,
 };
 
-struct Riak {
+pub struct Riak {
     store: Arc<dyn Store>,
     local: Local,
     folder: TempDir,
 }
 
 impl Riak {
-    async fn at(folder: TempDir) -> Self {
-        let dir = Description::load().london.remove(0).dir;
+    pub async fn unhook_all(node: &Node) {
+        let riak = Self::at(node, TempDir::new().unwrap()).await;
+        for bucket in riak.store.hooks().await.unwrap() {
+            riak.store.unhook(&bucket).await.unwrap();
+        }
+        riak.store.close().await;
+    }
+
+    async fn at(Node { dir, .. }: &Node, folder: TempDir) -> Self {
         let text = format!("cluster_name = 'london'\n[store]\nkind = 'riak'\ndir = {dir:?}");
         let config = Config::parse(&text, &folder.path().join("rabl.toml")).unwrap();
         let local = Local::open(config.into()).unwrap();
@@ -36,13 +43,13 @@ impl Fixture for Riak {
     const QUIET_DUPLICATES: bool = false;
 
     async fn open() -> Self {
-        Self::at(TempDir::new().unwrap()).await
+        Self::at(&Description::load().london[0], TempDir::new().unwrap()).await
     }
 
     async fn reopen(self) -> Self {
         self.store.close().await;
         drop((self.store, self.local));
-        Self::at(self.folder).await
+        Self::at(&Description::load().london[0], self.folder).await
     }
 
     fn local(&self) -> &Local {

@@ -52,7 +52,7 @@ fn a_lost_sink_daemon_leaves_its_work_to_the_others() {
 #[test]
 #[ignore = "needs Riak"]
 fn riak_nodes_are_killed_under_load() {
-    let mut pair = Pair::start();
+    let pair = Pair::start();
     let bucket = pair.bucket();
     let load = Load::start(&pair.daemons(), &bucket, WRITES_PER_SECOND);
     let victims = [(&pair.paris, 0), (&pair.paris, 1), (&pair.london, 1)];

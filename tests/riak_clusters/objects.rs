@@ -42,7 +42,7 @@ fn assert_shown_alike(pair: &Pair, path: &str, status: u16, parts: &[&str]) {
 #[test]
 #[ignore = "needs Riak"]
 fn rablctl_works_as_on_the_embedded_store_and_nothing_echoes() {
-    let mut pair = Pair::start();
+    let pair = Pair::start();
     let bucket = pair.bucket();
     let (london, paris) = (pair.london.first(), pair.paris.last());
     assert!(london.ctl(&["hooks"]).ok().contains(&bucket));
@@ -71,7 +71,7 @@ fn rablctl_works_as_on_the_embedded_store_and_nothing_echoes() {
 #[test]
 #[ignore = "needs Riak"]
 fn metadata_siblings_and_tombstones_arrive_unchanged() {
-    let mut pair = Pair::start();
+    let pair = Pair::start();
     let (plain, typed) =
         (format!("/buckets/{}", pair.bucket()), pair.typed_bucket(json!({"allow_mult": true})));
     let headers = [
@@ -97,7 +97,8 @@ fn metadata_siblings_and_tombstones_arrive_unchanged() {
     pair.apart(|| {
         send(pair.london.first().http(Method::DELETE, &mixed)).expect(204);
         pair.london.write(&mixed, &[], "from london");
-        pair.paris.write(&mixed, &headers, "\"from paris\"");
+        // Without the link, which Riak cannot show on a sibling of a typed bucket.
+        pair.paris.write(&mixed, &headers[..3], "\"from paris\"");
     });
     assert_shown_alike(
         &pair,
@@ -117,7 +118,7 @@ fn metadata_siblings_and_tombstones_arrive_unchanged() {
 #[test]
 #[ignore = "needs Riak"]
 fn data_types_merge_to_the_same_value() {
-    let mut pair = Pair::start();
+    let pair = Pair::start();
     let map_update = |name: &str| json!({"update": {"n_counter": 1, format!("{name}_flag"): "enable", "s_set": {"add": name}}});
     let many =
         |prefix: &str| (0..50).map(|number| format!("{prefix}{number:02}")).collect::<Vec<_>>();
@@ -147,7 +148,7 @@ fn data_types_merge_to_the_same_value() {
 #[test]
 #[ignore = "needs Riak"]
 fn the_write_that_riak_drops_goes_to_the_conflict_log() {
-    let mut pair = Pair::start();
+    let pair = Pair::start();
     let bucket = pair.bucket();
     pair.london.first().put(&bucket, "calm", "one");
     pair.wait();
@@ -175,7 +176,7 @@ fn the_write_that_riak_drops_goes_to_the_conflict_log() {
 #[test]
 #[ignore = "needs Riak"]
 fn a_sync_sends_what_the_hook_never_saw() {
-    let mut pair = Pair::start();
+    let pair = Pair::start();
     let bucket = unique("bucket");
     for number in 0..300 {
         pair.london.first().put(&bucket, &format!("old-{number}"), "before the hook");

@@ -54,7 +54,7 @@ fn buckets_that_would_lose_data_are_refused() {
 #[test]
 #[ignore = "needs Riak"]
 fn objects_of_a_type_that_the_sink_lacks_are_parked_until_it_has_it() {
-    let mut pair = Pair::start();
+    let pair = Pair::start();
     let (kind, flowing) = (unique("type"), pair.bucket());
     create_type(&pair.london.nodes, &kind, json!({}));
     pair.london.first().ctl(&["add-hook", "--type", &kind, "b"]).ok();
@@ -68,13 +68,12 @@ fn objects_of_a_type_that_the_sink_lacks_are_parked_until_it_has_it() {
 
     create_type(&pair.paris.nodes, &kind, json!({}));
     eventually_eq("it is applied", || pair.paris.read(&path).text(), "early");
-    pair.hook(&kind, "b");
 }
 
 #[test]
 #[ignore = "needs Riak"]
 fn an_object_past_the_sibling_limit_is_parked() {
-    let mut pair = Pair::start();
+    let pair = Pair::start();
     let bucket = pair.typed_bucket(json!({"allow_mult": true}));
     let (crowded, other) = (format!("{bucket}/keys/crowded"), format!("{bucket}/keys/other"));
     pair.tell_all("stop");

@@ -13,6 +13,7 @@ mod delivery;
 mod fields;
 mod hooks;
 mod member;
+mod metadata;
 mod node;
 mod read;
 mod rules;
@@ -208,6 +209,15 @@ impl Store for Riak {
 
     fn gauges(&self) -> Vec<(&'static str, u64)> {
         vec![("spool_gaps", self.tail.progress.borrow().losses)]
+    }
+
+    fn metadata(&self, content: &Content) -> Vec<(Name, Name)> {
+        metadata::readable(content)
+    }
+
+    /// A spooled write can be logged after the applied object that beat it.
+    fn logs_in_order(&self) -> bool {
+        false
     }
 
     fn delivered(&self, peer: &Site, offset: u64) {

@@ -31,7 +31,7 @@
     watchers = [] :: [asker()]
 }).
 
-%% @doc Riak runs this at boot. It cannot fail, since a failure would stop the node.
+%% @doc Riak runs this at boot, as `rabl.schema' tells it to.
 -spec start() -> ok.
 start() ->
     _ = spawn(fun() -> keep(?SPOOL, fun spool/0) end),
@@ -232,22 +232,21 @@ pack(Fields) ->
 
 -spec handle(binary(), [binary()], gen_tcp:socket()) -> [binary()].
 handle(<<"merge">>, [Type, Name | Encoded], _) ->
-    merge(riak_core_bucket:get_bucket(bucket(Type, Name)), lists:map(fun decode/1, Encoded));
+    merge(props(Type, Name), lists:map(fun decode/1, Encoded));
 handle(<<"write">>, [Encoded], _) ->
     Given = riak_object:nextgenrepl_decode(Encoded),
     [{Metadata, _}] = riak_object:get_contents(Given),
     Object = riak_object:update_metadata(Given, Metadata),
     [text(riak_client:put(Object, [{timeout, ?TIMEOUT_MS}], client()))];
 handle(<<"read">>, [Type, Name | Keys], _) ->
-    Bucket = bucket(Type, Name),
-    read(Bucket, riak_core_bucket:get_bucket(Bucket), Keys);
+    read(bucket(Type, Name), props(Type, Name), Keys);
 handle(<<"keys">>, [Type, Name], Socket) ->
     stream_keys(must(riak_client:stream_list_keys(bucket(Type, Name), ?NO_TIMEOUT, client())), Socket);
 handle(<<"buckets">>, [Type], _) ->
     must(riak_client:list_buckets(none, ?NO_TIMEOUT, Type, client()));
 handle(<<"props">>, [Type, Name], _) ->
-    case riak_core_bucket:get_bucket(bucket(Type, Name)) of
-        {error, no_type} ->
+    case props(Type, Name) of
+        no_type ->
             [];
         Props ->
             All = [{hooked, hooked(Props)} | Props],
@@ -258,10 +257,9 @@ handle(<<"hooked_by_node">>, [Type, Name], _) ->
     {Views, _} = rpc:multicall(Up, riak_core_bucket, get_bucket, [bucket(Type, Name)], 2000),
     [text(is_list(Props) andalso hooked(Props)) || Props <- Views];
 handle(<<"hook">>, [Type, Name, Wanted], _) ->
-    Bucket = bucket(Type, Name),
-    Others = [Hook || Hook <- postcommit(riak_core_bucket:get_bucket(Bucket)), not ours(Hook)],
+    Others = [Hook || Hook <- postcommit(props(Type, Name)), not ours(Hook)],
     Hooks = Others ++ [{struct, ?HOOK} || Wanted =:= <<"true">>],
-    ok = riak_core_bucket:set_bucket(Bucket, [{postcommit, Hooks}]),
+    ok = riak_core_bucket:set_bucket(bucket(Type, Name), [{postcommit, Hooks}]),
     [];
 handle(<<"hooks">>, [], _) ->
     Ring = must(riak_core_ring_manager:get_my_ring()),
@@ -333,8 +331,8 @@ put_as_is(Object, Heard) ->
     end.
 
 %% Asks the replicas themselves, because Riak's own get hides tombstones.
--spec read(bucket(), proplists:proplist() | {error, no_type}, [binary()]) -> [binary()].
-read(_, {error, no_type}, Keys) ->
+-spec read(bucket(), proplists:proplist() | no_type, [binary()]) -> [binary()].
+read(_, no_type, Keys) ->
     [<<>> || _ <- Keys];
 read(Bucket, Props, Keys) ->
     Up = up_nodes(),
@@ -413,6 +411,14 @@ up_nodes() ->
     Up = riak_core_node_watcher:nodes(riak_kv),
     lists:member(node(), Up) orelse throw(starting),
     Up.
+
+%% The type is looked up first, since Riak logs an error for each bucket of a missing one.
+-spec props(binary(), binary()) -> proplists:proplist() | no_type.
+props(Type, Name) ->
+    case riak_core_bucket_type:get(Type) of
+        undefined -> no_type;
+        _ -> riak_core_bucket:get_bucket(bucket(Type, Name))
+    end.
 
 -spec hooked(proplists:proplist()) -> boolean().
 hooked(Props) ->

@@ -178,6 +178,19 @@ fn what_riak_could_not_read_is_refused() {
     assert!(encode(&object).is_err());
 }
 
+#[test]
+fn user_metadata_and_indexes_read_as_in_the_http_api() {
+    let readable = |name| {
+        let pairs = crate::store::riak::metadata::readable(&recorded(name).0.siblings[0].content);
+        pairs.iter().map(|(name, value)| format!("{name}: {value}")).collect::<Vec<_>>()
+    };
+    assert_eq!(readable("pb_put_meta_2i"), ["x-riak-meta-colour: red", "x-riak-index-age_int: 7"]);
+    let by_http = readable("user_meta_and_2i");
+    assert_eq!((by_http.len(), by_http[0].as_str()), (6, "x-riak-meta-colour: blue"));
+    assert_eq!(by_http[4], "x-riak-index-big_int: 123456789012345678901234567890");
+    assert!(readable("tombstone").is_empty());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
