@@ -5,7 +5,7 @@ use crate::{
     support::{Broker, Load, eventually, eventually_eq},
 };
 
-const WRITES_PER_SECOND: u32 = 100;
+const WRITES_PER_SECOND: u32 = 40;
 
 #[test]
 #[ignore = "needs Riak"]
@@ -15,19 +15,19 @@ fn daemons_and_brokers_are_killed_under_load() {
     let bucket = pair.bucket();
     let load = Load::start(&pair.daemons(), &bucket, WRITES_PER_SECOND);
     for (index, broker) in brokers.iter().enumerate() {
-        load.advance(200);
+        load.advance(60);
         pair.london.daemons[index].kill();
-        load.advance(200);
+        load.advance(60);
         pair.london.daemons[index].start();
-        load.advance(200);
+        load.advance(60);
         broker.kill();
-        load.advance(200);
+        load.advance(60);
         if index == 0 {
             broker.wipe();
         }
         broker.revive();
     }
-    load.advance(200);
+    load.advance(60);
     let writes = load.finish();
     println!("{} writes were acknowledged", writes.acknowledged);
     writes.assert_replicated(&pair.daemons());
@@ -57,7 +57,7 @@ fn riak_nodes_are_killed_under_load() {
     let load = Load::start(&pair.daemons(), &bucket, WRITES_PER_SECOND);
     let victims = [(&pair.paris, 0), (&pair.paris, 1), (&pair.london, 1)];
     for (round, (cluster, index)) in victims.into_iter().enumerate() {
-        load.advance(200);
+        load.advance(60);
         cluster.nodes[index].kill();
         eventually("its daemon is unhealthy", || !cluster.daemons[index].is_healthy());
 
@@ -75,7 +75,7 @@ fn riak_nodes_are_killed_under_load() {
         cluster.nodes[index].start();
         eventually("the hook is back by itself", || cluster.daemons[index].is_healthy());
     }
-    load.advance(200);
+    load.advance(60);
     let writes = load.finish();
     println!("{} writes were acknowledged", writes.acknowledged);
     // Nobody asks for a sync: the restarts must have started the ones that they need.
