@@ -1,12 +1,15 @@
 //! Confirmed publishing to a topic exchange.
 
+use std::future::ready;
+
+use futures_util::{FutureExt, future::Either};
 use lapin::{
     BasicProperties, Channel, ExchangeKind,
     options::{BasicPublishOptions, ConfirmSelectOptions, ExchangeDeclareOptions},
     types::{FieldTable, ShortString},
 };
 
-use super::{AmqpError, Confirm, Connection, Result, route::PERSISTENT};
+use super::{AmqpError, Confirm, Connection, Outcome, Result, route::PERSISTENT};
 
 pub struct Topic {
     pub connection: Connection,
@@ -30,18 +33,37 @@ impl Topic {
         Ok(Self { connection, channel, exchange })
     }
 
-    /// Publishes persistently. A `mandatory` message comes back if no queue takes it.
+    /// Publishes each routing key and JSON body persistently, in order, and waits for the broker's
+    /// answers. A `mandatory` message comes back if no queue takes it.
     pub async fn publish(
         &self,
-        routing_key: &str,
-        json: &[u8],
+        messages: Vec<(String, &[u8])>,
         mandatory: bool,
-    ) -> Result<Confirm> {
+    ) -> Result<Vec<Outcome>> {
         let options = BasicPublishOptions { mandatory, ..BasicPublishOptions::default() };
         let properties = BasicProperties::default()
             .with_delivery_mode(PERSISTENT)
             .with_content_type("application/json".into());
-        let (exchange, key) = (self.exchange.clone(), routing_key.into());
-        Ok(Confirm(self.channel.basic_publish(exchange, key, options, json, properties).await?))
+        let mut sends = Vec::with_capacity(messages.len());
+        for (key, json) in messages {
+            let (exchange, properties) = (self.exchange.clone(), properties.clone());
+            let mut send = Box::pin(self.channel.basic_publish(
+                exchange,
+                key.into(),
+                options,
+                json,
+                properties,
+            ));
+            // The first poll queues it. To wait for its write would cost a thread switch a message.
+            sends.push(match (&mut send).now_or_never() {
+                Some(sent) => Either::Left(ready(sent)),
+                None => Either::Right(send),
+            });
+        }
+        let mut outcomes = Vec::with_capacity(sends.len());
+        for send in sends {
+            outcomes.push(Confirm(send.await?).outcome().await?);
+        }
+        Ok(outcomes)
     }
 }

@@ -75,11 +75,14 @@ fn an_event_waits_until_a_queue_is_bound_for_its_bucket() {
 }
 
 #[test]
-fn unroutable_events_can_be_dropped() {
+fn a_backlog_comes_in_order_and_unroutable_events_can_be_dropped() {
     let broker = Broker::shared();
     let site = started_site(broker, "unroutable = 'drop'");
     let users = consume(broker, &bind(broker, &site, "users"));
+    site.ctl(&["stop", "search"]).ok();
     site.put("pets", "tortoise", "x");
-    site.put("users", "ada", "x");
-    assert_eq!(column(&users.await_events(1), "key"), ["ada"]);
+    let keys: Vec<_> = (0..100).map(|number| number.to_string()).collect();
+    keys.iter().for_each(|key| site.put("users", key, "x"));
+    site.ctl(&["start", "search"]).ok();
+    assert_eq!(column(&users.await_events(keys.len()), "key"), keys);
 }

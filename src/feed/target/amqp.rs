@@ -76,24 +76,16 @@ impl Sink for AmqpSink {
 impl AmqpOutlet {
     /// Says why not, unless the broker has stored them all.
     async fn publish(&self, messages: &[Message]) -> Result<Option<String>> {
-        let (mut confirms, mut obstacle) = (Vec::with_capacity(messages.len()), None);
-        for message in messages {
-            let route = message.route('.');
-            confirms.push(self.topic.publish(&route, &message.json, self.mandatory).await?);
-        }
-        for (confirm, message) in confirms.into_iter().zip(messages) {
-            let mend = match confirm.outcome().await? {
-                Outcome::Stored => continue,
-                Outcome::Returned => {
-                    "bind one, filter these events out, or set unroutable = \"drop\""
-                }
+        let routed = messages.iter().map(|message| (message.route('.'), &message.json[..]));
+        let outcomes = self.topic.publish(routed.collect(), self.mandatory).await?;
+        Ok(outcomes.into_iter().zip(messages).find_map(|(outcome, message)| {
+            let mend = match outcome {
+                Outcome::Stored => return None,
+                Outcome::Returned => r#"bind one, filter it out, or set unroutable = "drop""#,
                 Outcome::Rejected => "one that is bound is full or down",
             };
-            obstacle.get_or_insert_with(|| {
-                format!("no queue takes the routing key `{}`: {mend}", message.route('.'))
-            });
-        }
-        Ok(obstacle)
+            Some(format!("no queue takes the routing key `{}`: {mend}", message.route('.')))
+        }))
     }
 }
 
