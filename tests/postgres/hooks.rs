@@ -189,3 +189,15 @@ fn a_role_without_its_grants_and_a_second_daemon_are_told_so() {
         assert!(error.contains(problem), "{error}");
     }
 }
+
+#[test]
+fn a_hook_is_listed_by_the_time_its_gap_is_logged() {
+    let london = Node::new("london", &format!("{ITEMS} INSERT INTO items VALUES (1, 'a')"), "");
+    let (items, mut log) = (table("items"), london.local.log.watch());
+    let listing = async {
+        log.wait_for(|extent| extent.head.offset > 0).await.map(drop).unwrap();
+        london.store.hooks().await
+    };
+    let both = async { tokio::try_join!(london.store.hook(&items, &[]), listing) };
+    assert_eq!(block_on(both).unwrap().1, [table("items")]);
+}

@@ -69,6 +69,15 @@ async fn survey_one(db: &mut Connection, bucket: &Bucket) -> Attempt<Option<Row>
     Ok(db.query(&sql, &[&schema, &name]).await?.pop())
 }
 
+/// From the database, since the sync that a new hook calls for may ask before the next inspection.
+pub async fn list(session: &Session) -> Attempt<Vec<Bucket>> {
+    let sql = "SELECT schema_name, table_name FROM rabl.tables WHERE hooked";
+    let rows = session.ledger.lock().await.db.query(sql, &[]).await?;
+    let mut buckets: Vec<Bucket> = rows.iter().map(catalog::bucket_of).collect();
+    buckets.sort();
+    Ok(buckets)
+}
+
 /// Looks at every hooked table, and mends what a schema change calls for.
 pub async fn inspect(session: &Session) -> Attempt<()> {
     let mut db = session.plain.lock().await;

@@ -153,8 +153,7 @@ impl Store for Postgres {
 
     async fn hooks(&self) -> Result<Vec<Bucket>> {
         let session = self.session().await?;
-        let hooks = session.hooks.lock();
-        Ok(hooks.iter().map(|hook| hook.bucket.clone()).collect())
+        detached(async move { hook::list(&session).await }).await
     }
 
     async fn settle(&self) -> Result<()> {
