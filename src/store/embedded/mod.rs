@@ -142,6 +142,30 @@ fn object_or_empty(id: &ObjectId, found: Found) -> Result<Object> {
     }
 }
 
+fn fetch(reader: &Reader, ids: &[ObjectId], max_bytes: usize) -> Result<Vec<Found>> {
+    let load = |id| if check_id(id).is_ok() { reader.load(id) } else { Ok(Found::Missing) };
+    // Records are read ahead in key order, which is faster, for as long as they fit.
+    let mut order: Vec<usize> = (0..ids.len()).collect();
+    order.sort_unstable_by_key(|&index| &ids[index].key);
+    let (mut ahead, mut bytes) = (vec![None; ids.len()], 0);
+    for index in order {
+        if bytes >= max_bytes {
+            break;
+        }
+        bytes += size_of_found(ahead[index].insert(load(&ids[index])?));
+    }
+    let (mut all, mut bytes) = (Vec::with_capacity(ids.len()), 0);
+    for (id, found) in ids.iter().zip(ahead) {
+        let found = reader.complete(found.map_or_else(|| load(id), Ok)?)?;
+        bytes += size_of_found(&found);
+        all.push(found);
+        if bytes >= max_bytes {
+            break;
+        }
+    }
+    Ok(all)
+}
+
 fn size_of_found(found: &Found) -> usize {
     match found {
         Found::Object(object) => object.size(),
@@ -176,22 +200,7 @@ impl Store for Embedded {
 
     async fn fetch(&self, ids: Vec<ObjectId>, max_bytes: usize) -> Result<Vec<Found>> {
         let reader = Reader::now(&self.tables);
-        blocking(move || {
-            let (mut all, mut bytes) = (Vec::with_capacity(ids.len()), 0);
-            for id in &ids {
-                let found = match check_id(id) {
-                    Ok(()) => reader.complete(reader.load(id)?)?,
-                    Err(_) => Found::Missing,
-                };
-                bytes += size_of_found(&found);
-                all.push(found);
-                if bytes >= max_bytes {
-                    break;
-                }
-            }
-            Ok(all)
-        })
-        .await
+        blocking(move || fetch(&reader, &ids, max_bytes)).await
     }
 
     async fn scan(&self, buckets: Option<Vec<Bucket>>) -> Result<Scan> {

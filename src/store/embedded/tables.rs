@@ -13,7 +13,7 @@ use fjall::{
     compaction::Leveled,
     config::{
         BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry,
-        PartitioningPolicy, PinningPolicy,
+        HashRatioPolicy, PartitioningPolicy, PinningPolicy, RestartIntervalPolicy,
     },
 };
 use parking_lot::Mutex;
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// Up to three of each are in memory when flushing falls behind.
-const OBJECTS_MEMTABLE_BYTES: u64 = 16 << 20;
+const OBJECTS_MEMTABLE_BYTES: u64 = 12 << 20;
 const PIECES_MEMTABLE_BYTES: u64 = 6 << 20;
 /// Records from this size up are written once, beside the tree, and compactions move only keys.
 pub const SEPARATE_FROM_BYTES: u32 = 256;
@@ -165,6 +165,9 @@ fn options(memtable_bytes: u64) -> KeyspaceCreateOptions {
                 .with_l0_threshold(FLUSHES_PER_COMPACTION),
         ))
         .data_block_compression_policy(CompressionPolicy::all(CompressionType::None))
+        // A look-up goes straight to its place in a block, and decodes few other keys there.
+        .data_block_hash_ratio_policy(HashRatioPolicy::all(1.33))
+        .data_block_restart_interval_policy(RestartIntervalPolicy::all(4))
         // Every write first looks its key up, so filters must never be pushed out of the cache.
         .filter_policy(FilterPolicy::all(bloom))
         .filter_block_partitioning_policy(PartitioningPolicy::all(false))

@@ -7,7 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::{runtime::Handle, sync::oneshot};
 
 use super::group::{Group, Sweep};
 use crate::{
@@ -20,7 +20,7 @@ const EXPIRY_RECHECK: Duration = Duration::from_secs(1);
 
 /// Adds to a group, and returns what to do once the group's fate is known.
 type Job = Box<dyn FnOnce(&mut Group) -> Reply + Send>;
-type Reply = Box<dyn FnOnce(&Result<()>)>;
+type Reply = Box<dyn FnOnce(&Result<()>) + Send>;
 
 enum Message {
     Join(Job),
@@ -39,7 +39,8 @@ impl Writer {
     pub fn start(group: Group) -> Result<Self> {
         let (queue, messages) = mpsc::channel();
         let thread = std::thread::Builder::new().name("store-writer".into());
-        let thread = thread.spawn(move || run(group, &messages))?;
+        let runtime = Handle::current();
+        let thread = thread.spawn(move || run(group, &messages, &runtime))?;
         Ok(Self { queue, thread: Mutex::new(Some(thread)) })
     }
 
@@ -96,7 +97,7 @@ fn stopped() -> StoreError {
     StoreError::Unavailable("the store has stopped; try again once rabld has restarted".into())
 }
 
-fn run(mut group: Group, messages: &Receiver<Message>) {
+fn run(mut group: Group, messages: &Receiver<Message>, runtime: &Handle) {
     let mut replies: Vec<Reply> = Vec::new();
     let mut no_sweep_before = Instant::now();
     loop {
@@ -113,16 +114,16 @@ fn run(mut group: Group, messages: &Receiver<Message>) {
             match message {
                 Message::Join(job) => replies.push(job(&mut group)),
                 Message::Lead(job) => {
-                    commit(&mut group, &mut replies);
+                    commit(&mut group, &mut replies, runtime);
                     replies.push(job(&mut group));
                 }
-                Message::Stop => return commit(&mut group, &mut replies),
+                Message::Stop => return commit(&mut group, &mut replies, runtime),
             }
             if group.is_full() {
                 break;
             }
         }
-        commit(&mut group, &mut replies);
+        commit(&mut group, &mut replies, runtime);
 
         if until_expiry(&group, no_sweep_before) == Some(Duration::ZERO) {
             no_sweep_before = Instant::now() + sweep(&mut group);
@@ -130,9 +131,16 @@ fn run(mut group: Group, messages: &Receiver<Message>) {
     }
 }
 
-fn commit(group: &mut Group, replies: &mut Vec<Reply>) {
+fn commit(group: &mut Group, replies: &mut Vec<Reply>, runtime: &Handle) {
     let committed = group.commit();
-    replies.drain(..).for_each(|reply| reply(&committed));
+    let (count, replies) = (replies.len(), std::mem::take(replies));
+    let answer = move || replies.into_iter().for_each(|reply| reply(&committed));
+    if count > 1 {
+        // Waking a task from outside the runtime can cost a system call, so only one is.
+        runtime.spawn(async move { answer() });
+    } else {
+        answer();
+    }
 }
 
 fn until_expiry(group: &Group, not_before: Instant) -> Option<Duration> {
