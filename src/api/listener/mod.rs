@@ -140,6 +140,11 @@ where
     async fn accept(self, stream: TcpStream, stop: CancellationToken) {
         // It fails only on a connection that has already gone.
         drop(stream.set_nodelay(true));
+        // Or a stalled reader of a stream has megabytes rendered into its socket.
+        #[cfg(target_os = "linux")]
+        if self.audience == Audience::Operators {
+            drop(socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 << 10));
+        }
         let stream = Watched::new(stream);
         let Some(tls) = &self.tls else {
             return self.converse(stream, stop).await;
