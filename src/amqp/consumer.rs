@@ -1,7 +1,7 @@
 //! Taking messages from a link's queue, on a connection of their own so that an alarm cannot hold up acks.
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use lapin::{
     Channel,
     options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions},
@@ -17,8 +17,9 @@ const PREFETCH_MESSAGES: u16 = 128;
 pub struct Consumer {
     pub connection: Connection,
     channel: Channel,
-    deliveries: lapin::Consumer,
 }
+
+pub struct Deliveries(lapin::Consumer);
 
 pub struct Delivery {
     pub message: Bytes,
@@ -26,30 +27,27 @@ pub struct Delivery {
 }
 
 impl Consumer {
-    pub async fn open(connection: Connection, topology: &Topology) -> Result<Self> {
+    pub async fn open(connection: Connection, topology: &Topology) -> Result<(Self, Deliveries)> {
         let channel = connection.lapin.create_channel().await?;
         channel.basic_qos(PREFETCH_MESSAGES, BasicQosOptions::default()).await?;
         let options = BasicConsumeOptions::default();
         let deliveries = channel
             .basic_consume(topology.queue().into(), "".into(), options, FieldTable::default())
             .await?;
-        Ok(Self { connection, channel, deliveries })
-    }
-
-    pub async fn next(&mut self) -> Result<Delivery> {
-        let cancelled =
-            || AmqpError("the broker cancelled the consumer, as when its queue is deleted".into());
-        let delivery = self.deliveries.next().await.ok_or_else(cancelled)??;
-        Ok(Delivery { tag: delivery.delivery_tag, message: delivery.data.into() })
-    }
-
-    /// A message that has already arrived.
-    pub fn next_waiting(&mut self) -> Result<Option<Delivery>> {
-        self.next().now_or_never().transpose()
+        Ok((Self { connection, channel }, Deliveries(deliveries)))
     }
 
     /// Acks the delivery with this tag and all before it.
     pub async fn ack_through(&self, tag: u64) -> Result<()> {
         Ok(self.channel.basic_ack(tag, BasicAckOptions { multiple: true }).await?)
+    }
+}
+
+impl Deliveries {
+    pub async fn next(&mut self) -> Result<Delivery> {
+        let cancelled =
+            || AmqpError::new("the broker cancelled the consumer, as when its queue is deleted");
+        let delivery = self.0.next().await.ok_or_else(cancelled)??;
+        Ok(Delivery { tag: delivery.delivery_tag, message: delivery.data.into() })
     }
 }

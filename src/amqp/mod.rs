@@ -7,7 +7,7 @@ pub mod topic;
 mod topology;
 
 pub use connection::{Connection, Dialer};
-pub use consumer::{Consumer, Delivery};
+pub use consumer::{Consumer, Deliveries, Delivery};
 pub use route::{Confirm, Inbox, Outcome, Route};
 pub use topology::Topology;
 

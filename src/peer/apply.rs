@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
-use super::{Peer, reader::INLINE_BYTES};
+use super::{
+    Peer,
+    unpack::{Contents, Unpacked},
+};
 use crate::{
     clock::{now_us, steady_us},
     object::{Object, Site},
     store::{Parked, ParkedItem, Refused, Result, StoreError, blocking},
-    wire::{Body, Message, Parcel, Piece, Transmission, WireError, decompress},
+    wire::{Body, Parcel, WireError},
 };
 
 /// The messages of one round, decoded.
 #[derive(Default)]
 pub(super) struct Intake {
-    pub bytes: usize,
     /// Who is due a receipt.
     pub sessions: Vec<(u64, Site)>,
     /// The session and number of each whole parcel.
@@ -25,39 +25,20 @@ pub(super) struct Intake {
 }
 
 impl Peer {
-    pub(super) async fn take_in(self: &Arc<Self>, mut intake: Intake, message: Bytes) -> Intake {
-        let (peer, is_small) = (self.clone(), message.len() < INLINE_BYTES / 4);
-        let decoded = self.unseal(&message);
-        // A small last piece may complete a large parcel.
-        let is_whole = !matches!(&decoded, Ok(decoded) if matches!(decoded.envelope.body, Body::Piece(Piece { index: 1.., .. })));
-        let work = move || {
-            if let Err(reason) = decoded.and_then(|decoded| peer.read_message(&mut intake, decoded))
-            {
-                intake.bytes += message.len();
+    /// Gives a round's messages to the receiver. Joining a large parcel takes a while.
+    pub(super) fn take_in(&self, round: Vec<Unpacked>) -> Intake {
+        let mut intake = Intake::default();
+        for Unpacked { message, contents } in round {
+            if let Err(reason) = contents.and_then(|contents| self.accept(&mut intake, contents)) {
                 intake.unreadable.push(ParkedItem::Message { bytes: message, reason });
             }
-            intake
-        };
-        if is_small && is_whole { work() } else { blocking(work).await }
+        }
+        intake
     }
 
-    fn read_message(
-        &self,
-        intake: &mut Intake,
-        Message { envelope, payload }: Message,
-    ) -> Result<(), String> {
-        let own_store = self.local.config.store.kind();
-        if envelope.store != own_store {
-            return Err(format!(
-                "it comes from a {:.64?} store and this site runs {own_store}; both ends must use the same kind",
-                envelope.store
-            ));
-        }
-        let (Body::Probe(transmission) | Body::Piece(Piece { transmission, .. })) = envelope.body
-        else {
-            return Err("it is a control message, which does not belong in this queue".into());
-        };
-        let (Transmission { session, .. }, log) = (transmission, envelope.position.log);
+    fn accept(&self, intake: &mut Intake, contents: Contents) -> Result<(), String> {
+        let Contents { envelope, transmission, plain, parcel } = contents;
+        let (session, log) = (transmission.session, envelope.position.log);
         if intake.sessions.iter().all(|(known, _)| *known != session) {
             intake.sessions.push((session, envelope.node.clone()));
         }
@@ -70,8 +51,6 @@ impl Peer {
             return Ok(());
         };
 
-        let plain = decompress(&payload).map_err(|error| error.to_string())?;
-        intake.bytes += plain.len();
         let accepted = self.state.lock().receiver.accept(log, piece, plain);
         let whole = match accepted {
             Ok(Some(whole)) => whole,
@@ -84,11 +63,10 @@ impl Peer {
             }
             Err(error) => return Err(error.to_string()),
         };
-        let Parcel { objects, commits } =
-            Parcel::unpack(&whole).map_err(|error| error.to_string())?;
+        let parcel = parcel.map_or_else(|| Parcel::unpack(&whole), Ok);
+        let Parcel { objects, commits } = parcel.map_err(|error| error.to_string())?;
         self.meters.queue_latency.record_since(&commits, now_us().saturating_add_signed(skew_us));
         intake.parcels.push((session, piece.parcel));
-        intake.bytes += objects.iter().map(Object::size).sum::<usize>().saturating_sub(whole.len());
         intake.objects.extend(objects);
         Ok(())
     }
@@ -176,21 +154,14 @@ impl Peer {
 
     /// A message that holds no whole parcel yields nothing: its sender repeats what has no receipt.
     fn objects_of(&self, item: ParkedItem) -> Result<Vec<Object>, String> {
-        let Message { envelope, payload } = match item {
-            ParkedItem::Object(refused) => return Ok(vec![refused.object]),
-            ParkedItem::Message { bytes, .. } => self.unseal(&bytes)?,
-        };
-        match envelope.body {
-            Body::Piece(Piece { index: 0, last: true, .. })
-                if envelope.store == self.local.config.store.kind() =>
-            {
-                let parcel = decompress(&payload).and_then(|plain| Parcel::unpack(&plain));
-                parcel.map(|parcel| parcel.objects).map_err(|error| error.to_string())
-            }
-            Body::Piece(Piece { index: 0, last: true, .. }) => {
-                Err("it comes from another kind of store".into())
-            }
-            _ => Ok(Vec::new()),
+        match item {
+            ParkedItem::Object(refused) => Ok(vec![refused.object]),
+            ParkedItem::Message { bytes, .. } => Ok(self
+                .unpack(bytes)
+                .contents?
+                .parcel
+                .map(|parcel| parcel.objects)
+                .unwrap_or_default()),
         }
     }
 }

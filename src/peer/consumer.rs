@@ -1,10 +1,12 @@
 //! From one of the peer's brokers to the store: apply durably, then send receipts, then ack.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
-use super::{Peer, apply::Intake, state::report};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use super::{Peer, apply::Intake, reader::INLINE_BYTES, state::report, unpack::Unpacked};
 use crate::{
-    amqp::{Consumer, Delivery},
+    amqp::{Consumer, Deliveries, Delivery},
     clock::steady_us,
     retry::Retry,
     store::{StoreError, blocking},
@@ -13,6 +15,13 @@ use crate::{
 
 /// How much is applied in one commit, if that much has arrived.
 const ROUND_BYTES: usize = 4 << 20;
+
+/// A message that waits for its round, and its share of the memory for those.
+struct Ready {
+    unpacked: Unpacked,
+    tag: u64,
+    place: OwnedSemaphorePermit,
+}
 
 /// Marks the consumer gone however its task ends.
 struct Consuming<'a>(&'a Peer, usize);
@@ -55,44 +64,79 @@ impl Peer {
             if matches!(error, StoreError::Refused(_)) { Ok(()) } else { Err(error) }
         })?;
         let port = &self.ports[index];
-        let mut consumer =
-            Consumer::open(port.connect(&self.local.config, "consuming").await?, &port.topology)
-                .await?;
+        let connection = port.connect(&self.local.config, "consuming").await?;
+        let (consumer, deliveries) = Consumer::open(connection, &port.topology).await?;
         let _consuming = Consuming(self, index);
         self.update(|state| {
             (state.routes[index].consuming, state.routes[index].consumer_error) = (true, None)
         });
         self.beat(index, false);
-        loop {
-            let first = tokio::select! {
+        let (ready, mut waiting) = mpsc::unbounded_channel::<Ready>();
+        let applying = async {
+            while let Some(first) = tokio::select! {
                 biased;
-                () = self.until(|state| (!state.is_running(steady_us())).then_some(())) => break,
-                delivery = consumer.next() => delivery?,
-            };
-            self.state.lock().routes[index].busy_since_us = Some(steady_us());
-            let (mut intake, mut next, mut last_tag) = (Intake::default(), Some(first), 0);
-            while let Some(Delivery { message, tag }) = next {
-                (intake, last_tag) = (self.take_in(intake, message).await, tag);
-                next = if intake.bytes < ROUND_BYTES { consumer.next_waiting()? } else { None };
+                () = self.until(|state| (!state.is_running(steady_us())).then_some(())) => None,
+                first = waiting.recv() => first,
+            } {
+                self.state.lock().routes[index].busy_since_us = Some(steady_us());
+                let (mut round, mut next, mut last_tag) = (Vec::new(), Some(first), 0);
+                let (mut places, mut bytes) = (Vec::new(), 0);
+                while let Some(Ready { unpacked, tag, place }) = next {
+                    (bytes, last_tag) = (bytes + unpacked.size(), tag);
+                    round.push(unpacked);
+                    places.push(place);
+                    next = if bytes < ROUND_BYTES { waiting.try_recv().ok() } else { None };
+                }
+                self.apply_round(index, round).await?;
+                consumer.ack_through(last_tag).await?;
+                self.state.lock().routes[index].busy_since_us = None;
+                retry.reset();
             }
-            self.finish_round(index, intake).await?;
-            consumer.ack_through(last_tag).await?;
-            self.state.lock().routes[index].busy_since_us = None;
-            retry.reset();
+            anyhow::Ok(())
+        };
+        tokio::select! {
+            biased;
+            Err(error) = self.unpack_ahead(deliveries, ready) => return Err(error),
+            applied = applying => applied?,
         }
         consumer.connection.close().await;
         Ok(())
     }
 
+    /// Unpacks the next round's messages while this round is applied.
+    async fn unpack_ahead(
+        self: &Arc<Self>,
+        mut deliveries: Deliveries,
+        ready: mpsc::UnboundedSender<Ready>,
+    ) -> anyhow::Result<Infallible> {
+        let room = Arc::new(Semaphore::new(2 * ROUND_BYTES));
+        loop {
+            let Delivery { message, tag } = deliveries.next().await?;
+            let (peer, is_small) = (self.clone(), message.len() < INLINE_BYTES / 4);
+            let unpack = move || peer.unpack(message);
+            let unpacked = if is_small { unpack() } else { blocking(unpack).await };
+            let place = room
+                .clone()
+                .acquire_many_owned(unpacked.size().min(2 * ROUND_BYTES) as u32)
+                .await?;
+            // The other end outlives this future.
+            ready.send(Ready { unpacked, tag, place }).ok();
+        }
+    }
+
     /// After an error the queue is given up, so that this daemon or another gets the messages again.
-    async fn finish_round(
+    async fn apply_round(
         self: &Arc<Self>,
         index: usize,
-        mut intake: Intake,
+        round: Vec<Unpacked>,
     ) -> Result<(), StoreError> {
-        // Were the sender restored from a backup, only this record would show what it had lost.
         let peer = self.clone();
-        blocking(move || peer.save(false)).await?;
+        let mut intake = blocking(move || {
+            let intake = peer.take_in(round);
+            // Were the sender restored from a backup, only this record would show what it had lost.
+            peer.save(false).map(|()| intake)
+        })
+        .await?;
         self.apply(&mut intake).await?;
         self.send_receipts(index, &intake);
         Ok(())

@@ -20,6 +20,7 @@ mod reader;
 mod route;
 mod state;
 mod status;
+mod unpack;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

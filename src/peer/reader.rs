@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
+use futures_util::{StreamExt, future::OptionFuture, stream::FuturesOrdered};
 use tokio::sync::oneshot;
 
 use super::{
@@ -24,6 +25,10 @@ use crate::{
 const PAGE_BYTES: usize = 4 << 20;
 /// Larger parcels are no cheaper, and the peer cannot start on one until it has it all.
 const MAX_PARCEL_BYTES: usize = 1 << 20;
+/// In a backlog, fetching one parcel overlaps packing another.
+const PARCELS_AT_ONCE: usize = 3;
+/// With this many entries waiting, there is nothing to gain by letting more pile up.
+const BEHIND_ENTRIES: u64 = 512;
 /// Past this many large changes in waiting, small ones stop overtaking them.
 const MAX_DEFERRED: usize = 65_536;
 /// Below this, handing work to another thread costs more than doing it.
@@ -78,36 +83,51 @@ impl Peer {
         }
     }
 
-    /// Hands over the first parcel's worth of `page`, and says how many entries that took.
+    /// Hands over the first parcels of `page`, and says how many entries that took.
     async fn cut(&self, after: u64, page: &[Entry]) -> Result<usize> {
-        let piece_bytes = self.piece_bytes();
         // Sizes are estimates. The margin keeps nearly every parcel to one piece.
-        let selection = self.select(page, MAX_PARCEL_BYTES.min(piece_bytes / 8 * 7));
-        let entries = &page[..selection.entries];
-        let offsets = after..after + entries.len() as u64;
-        for entry in entries {
-            if let Event::Gap(bucket) = &entry.event {
-                self.update(|state| {
-                    state
-                        .ledger
-                        .owe(bucket.clone(), "the store holds writes that the log does not name")
-                });
+        let max_bytes = MAX_PARCEL_BYTES.min(self.piece_bytes() / 8 * 7);
+        let (mut loading, mut start) = (FuturesOrdered::new(), 0);
+        while start < page.len() && loading.len() < PARCELS_AT_ONCE {
+            let Selection { lane, entries, picked } = self.select(&page[start..], max_bytes);
+            let offsets = after + start as u64..after + (start + entries) as u64;
+            let entries = &page[start..start + entries];
+            start += entries.len();
+            loading.push_back(async move {
+                let is_due = lane == Lane::Live && !picked.is_empty();
+                let load = is_due.then(|| self.load(lane, offsets.clone(), entries, &picked));
+                (OptionFuture::from(load).await, lane, offsets, entries)
+            });
+        }
+        while let Some((load, lane, offsets, entries)) = loading.next().await {
+            for entry in entries {
+                if let Event::Gap(bucket) = &entry.event {
+                    self.update(|state| {
+                        state.ledger.owe(
+                            bucket.clone(),
+                            "the store holds writes that the log does not name",
+                        )
+                    });
+                }
+            }
+            match load.transpose()? {
+                Some(load) => {
+                    let (taken, is_short) =
+                        ((load.offsets.end - after) as usize, load.offsets != offsets);
+                    let unread = self.local.log.head().offset - load.offsets.end;
+                    self.offer(load, taken < page.len() || unread > BEHIND_ENTRIES);
+                    if is_short {
+                        return Ok(taken);
+                    }
+                }
+                None if lane == Lane::Bulk => self.update(|state| {
+                    state.read_through = state.read_through.max(offsets.end);
+                    state.deferred.push_back(offsets);
+                }),
+                None => self.update(|state| state.pass(offsets)),
             }
         }
-        if selection.picked.is_empty() {
-            self.update(|state| state.pass(offsets));
-        } else if selection.lane == Lane::Bulk {
-            self.update(|state| {
-                state.read_through = state.read_through.max(offsets.end);
-                state.deferred.push_back(offsets);
-            });
-        } else {
-            let load = self.load(Lane::Live, offsets, entries, &selection.picked).await?;
-            let taken = (load.offsets.end - after) as usize;
-            self.offer(load, taken < page.len());
-            return Ok(taken);
-        }
-        Ok(entries.len())
+        Ok(start)
     }
 
     async fn load_deferred(
