@@ -137,12 +137,29 @@ impl Syncer {
         terms: &Terms,
         show: &(dyn Fn(Progress) + Sync),
     ) -> Result<Option<Report>> {
+        let (mut nodes, mut outcome) = (link.peer.nodes(), Ok(None));
+        fastrand::shuffle(&mut nodes);
+        for node in nodes {
+            outcome = self.attempt_with(node, link, terms, show).await;
+            // The store beside one of the peer's daemons may be down while the others' are up.
+            if !matches!(outcome, Err(SyncError::Failed(_))) {
+                break;
+            }
+        }
+        outcome
+    }
+
+    async fn attempt_with(
+        &self,
+        node: Site,
+        link: &Arc<Link>,
+        terms: &Terms,
+        show: &(dyn Fn(Progress) + Sync),
+    ) -> Result<Option<Report>> {
         let peer = &link.peer;
-        let mut nodes = peer.nodes();
-        if nodes.is_empty() || !link.is_free_for(terms.purpose, None) {
+        if !link.is_free_for(terms.purpose, None) {
             return Ok(None);
         }
-        let node = nodes.swap_remove(fastrand::usize(..nodes.len()));
         let run = self.prepare(peer, random_id(), node, terms.clone(), false).await?;
         let Some(_turn) = link.admit(&run) else { return Ok(None) };
         let (config, policy) = (&self.local.config, run.policy.clone());
