@@ -18,5 +18,7 @@ mod hooks;
 mod node;
 mod schemas;
 mod server;
+mod sites;
+mod storm;
 mod tls;
 mod values;
