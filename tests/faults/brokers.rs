@@ -54,13 +54,11 @@ fn a_memory_alarm_and_then_refused_messages_only_delay_writes() {
     broker.set_memory_alarm(false);
     load.finish().assert_replicated(&[&london, &paris]);
 
-    let load = Load::start(&[&london, &paris], "load", 100);
     let queue = format!("^{}$", london.queue_to(&paris));
     let refuse_all = r#"{"max-length-bytes": 1, "overflow": "reject-publish"}"#;
     paris.ctl(&["stop"]).ok();
     broker.ctl(&["set_policy", "refuse", &queue, refuse_all, "--apply-to", "queues"]);
-    paris.ctl(&["start"]).ok();
-    paris.ctl(&["stop"]).ok();
+    let load = Load::start(&[&london, &paris], "load", 100);
     eventually("a send fails", || london.stat("publish_fail") > 0);
     let writes = load.finish();
     broker.ctl(&["clear_policy", "refuse"]);
