@@ -2,6 +2,7 @@
 //! explains its figures.
 
 mod drive;
+mod feed;
 mod http;
 mod measures;
 mod repair;
@@ -83,6 +84,10 @@ enum Measure {
     Full,
     /// rabl alone: seeding, verify, sync and dump with many objects stored
     Repair,
+    /// rabl alone: a backlog through a tail and each kind of target
+    Feed,
+    /// rabl alone: the live rate beside 100 stalled or idle tails
+    Readers,
 }
 
 fn main() -> Result<()> {
@@ -120,6 +125,8 @@ fn round(options: &Options, report: &mut Report) -> Result<()> {
             Measure::Idle => scenarios::idle(meter)?,
             Measure::Full => scenarios::full(meter, options.stored, options.stored_size as usize)?,
             Measure::Repair => repair::repair(meter, options.stored, options.stored_size as usize)?,
+            Measure::Feed => feed::backlog(meter)?,
+            Measure::Readers => feed::readers(meter)?,
             Measure::Latency | Measure::Drain | Measure::Live | Measure::Nhs => {}
         }
     }
