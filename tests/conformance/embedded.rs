@@ -100,6 +100,13 @@ async fn until(condition: impl Fn() -> bool) {
     tokio::time::timeout(Duration::from_secs(90), waiting).await.unwrap();
 }
 
+fn bytes_in(path: &Path) -> u64 {
+    match path.read_dir() {
+        Ok(entries) => entries.flatten().map(|entry| bytes_in(&entry.path())).sum(),
+        Err(_) => path.metadata().map_or(0, |file| file.len()),
+    }
+}
+
 fn flip(path: &Path, needle: &[u8]) -> usize {
     if let Ok(entries) = path.read_dir() {
         return entries.map(|entry| flip(&entry.unwrap().path(), needle)).sum();
@@ -274,10 +281,19 @@ async fn space_comes_back_even_from_a_file_with_a_damaged_value() {
     let delete = |(_, id): &(_, &ObjectId)| site.store.put((*id).clone(), None);
     futures_util::future::try_join_all(deleted.iter().map(delete)).await.unwrap();
 
-    until(|| site.table("objects").disk_space() < 10 << 20).await;
+    until(|| bytes_in(site.table("objects").path()) < 10 << 20).await;
     for (_, id) in kept {
         assert!(site.object(id).await.siblings[0].content.value == value);
     }
     assert!(site.found(&id("damaged")).await == Found::Damaged(id("damaged")));
     site.put(&id("damaged"), coloured("red", "anew")).await;
+}
+
+#[tokio::test]
+async fn an_idle_store_frees_a_deleted_large_value() {
+    let site = Opened::with("").await;
+    site.put(&id("k"), coloured("red", vec![0; 33 << 20])).await;
+    site.store.put(id("k"), None).await.unwrap();
+    until(|| site.table("pieces").sealed_memtable_count() == 0).await;
+    until(|| bytes_in(site.table("pieces").path()) < 1 << 20).await;
 }

@@ -68,12 +68,20 @@ async fn compact(disk: &Disk, keyspace: &Keyspace) -> Result<()> {
     disk.ensure_room(keyspace.disk_space().min(keyspace.approximate_len() as u64 * ENTRY_BYTES))?;
     let keyspace = keyspace.clone();
     blocking(move || {
-        keyspace.rotate_memtable_and_wait()?;
+        flush(&keyspace)?;
         // The first finds the dead files, and the second drops them.
         keyspace.major_compact()?;
-        Ok(keyspace.major_compact()?)
+        keyspace.major_compact()?;
+        flush(&keyspace)
     })
     .await
+}
+
+/// Dropped files are deleted only when a later write is flushed, and an idle store has none.
+fn flush(keyspace: &Keyspace) -> Result<()> {
+    const UNUSED_KEY: [u8; 1] = [0];
+    keyspace.remove(UNUSED_KEY)?;
+    Ok(keyspace.rotate_memtable_and_wait()?)
 }
 
 /// Returns the last key that it reached. On the writer's thread, so no record changes meanwhile.
