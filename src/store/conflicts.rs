@@ -18,17 +18,28 @@ pub struct Conflict {
 impl Conflict {
     /// The conflicts that arose when an object that held `before` became `after`.
     pub fn between(before: &[Sibling], after: &Object, now_us: u64) -> Vec<Self> {
-        let Some(winner) = after.winner() else {
-            return Vec::new();
-        };
+        Self::of(after, after.new_losers(before), now_us)
+    }
+
+    /// Every sibling of an object that is about to be replaced unmerged.
+    pub fn all_of(object: &Object, now_us: u64) -> Vec<Self> {
+        Self::of(object, object.siblings.iter(), now_us)
+    }
+
+    fn of<'a>(
+        object: &Object,
+        losers: impl Iterator<Item = &'a Sibling>,
+        now_us: u64,
+    ) -> Vec<Self> {
+        let Some(winner) = object.winner() else { return Vec::new() };
         let conflict = |loser: &Sibling| Self {
-            id: after.id.clone(),
+            id: object.id.clone(),
             loser: loser.clone(),
             winner_origin: winner.origin.clone(),
             winner_time_us: winner.time_us,
             recorded_us: now_us,
         };
-        after.new_losers(before).map(conflict).collect()
+        losers.map(conflict).collect()
     }
 
     fn fingerprint(&self) -> u64 {

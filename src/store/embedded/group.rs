@@ -7,7 +7,7 @@ use fjall::Slice;
 use super::{
     buckets::Buckets,
     commit::{Committer, Slot},
-    keys,
+    index, keys,
     large::{self, Detached, Reader, Reference},
     tables::Tables,
     update::{Author, Context, Outcome, Put, check_id},
@@ -82,7 +82,8 @@ impl Group {
     pub fn write(&mut self, mut put: Put) -> Result<Outcome> {
         check_id(&put.id)?;
         if let Some(content) = &put.content {
-            self.author.check_content(content)?;
+            self.author.check_content(&put.id, content)?;
+            self.pending.bytes += index::size(&put.id, content);
         }
         let (policy, now_us) = (self.buckets.policy(&put.id.bucket), now_us());
         let view = |object| View { object, allow_mult: policy.allow_mult, reader: None };
@@ -146,7 +147,7 @@ impl Group {
         origin: &Site,
         now_us: u64,
     ) -> Result<Option<Entry>> {
-        self.pending.bytes += object.size();
+        self.pending.bytes += object.size() + index::size_of_all(&object);
         for sibling in &mut object.siblings {
             large::detach(&mut sibling.content, &mut self.pending.detached);
         }
@@ -206,7 +207,11 @@ impl Group {
         let mut pieces =
             Reference::all_in(&object).flat_map(|reference| reader.pieces(&object.id, reference));
         match pieces.find_map(Result::err) {
-            Some(StoreError::Damaged(_)) => self.give_up(slot),
+            Some(StoreError::Damaged(_)) => {
+                // The peer's copy may lack the siblings that are intact, so they are kept as losers.
+                self.pending.conflicts.extend(Conflict::all_of(&object, now_us()));
+                self.give_up(slot);
+            }
             Some(error) => return Err(error),
             None => {}
         }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::keys;
-use crate::object::{Bucket, MAX_NAME_BYTES, Name, Object};
+use crate::object::{Bucket, Content, MAX_NAME_BYTES, Name, Object, ObjectId};
 
 /// Metadata with this prefix is indexed.
 pub const HEADER_PREFIX: &str = "x-riak-index-";
@@ -88,6 +88,22 @@ impl Validity {
     pub fn holds(self, allow_mult: bool, now_us: u64) -> bool {
         now_us < self.as_winner_until_us || (allow_mult && now_us < self.as_sibling_until_us)
     }
+}
+
+/// The most that one value's entries may take.
+pub(super) const MAX_BYTES: usize = 1 << 20;
+
+/// About what a value's entries take, without making them.
+pub(super) fn size(id: &ObjectId, content: &Content) -> usize {
+    let indexes =
+        content.meta.iter().filter(|(name, _)| name.starts_with(HEADER_PREFIX.as_bytes()));
+    indexes
+        .map(|(name, header)| header.len() + Term::split(header).count() * (id.size() + name.len()))
+        .sum()
+}
+
+pub(super) fn size_of_all(object: &Object) -> usize {
+    object.siblings.iter().map(|sibling| size(&object.id, &sibling.content)).sum()
 }
 
 pub(super) fn entries(object: &Object) -> BTreeMap<Vec<u8>, Validity> {

@@ -1,6 +1,6 @@
 //! What a client's write does to an object, and what the store refuses. No I/O.
 
-use super::{buckets::Policy, large, view::View};
+use super::{buckets::Policy, index, large, view::View};
 use crate::{
     clock::micros,
     object::{Bucket, Clock, Content, MAX_NAME_BYTES, Name, Object, ObjectId, Site, Write},
@@ -106,10 +106,19 @@ impl Author {
     /// Whether the store can hold a peer's object.
     pub fn check_object(&self, object: &Object) -> Result<()> {
         check_id(&object.id)?;
-        object.siblings.iter().try_for_each(|sibling| self.check_content(&sibling.content))
+        object
+            .siblings
+            .iter()
+            .try_for_each(|sibling| self.check_content(&object.id, &sibling.content))
     }
 
-    pub fn check_content(&self, content: &Content) -> Result<()> {
+    pub fn check_content(&self, id: &ObjectId, content: &Content) -> Result<()> {
+        if index::size(id, content) > index::MAX_BYTES {
+            return Err(StoreError::Refused(format!(
+                "its index entries, each of which repeats the bucket, field and key, take over {} bytes; use fewer terms or shorter names",
+                index::MAX_BYTES
+            )));
+        }
         for (name, _) in &content.meta {
             check_name("name of a metadata entry", name, 1)?;
         }
