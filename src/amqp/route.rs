@@ -5,7 +5,7 @@ use futures_util::StreamExt;
 use lapin::{
     BasicProperties, Channel, Confirmation, PublisherConfirm,
     options::{BasicConsumeOptions, BasicPublishOptions, ConfirmSelectOptions},
-    types::FieldTable,
+    types::{FieldTable, ShortString},
 };
 
 use super::{AmqpError, Connection, Result, Topology};
@@ -16,6 +16,8 @@ pub struct Route {
     pub connection: Connection,
     topology: Topology,
     control: Channel,
+    inbox: ShortString,
+    addresses: [String; 2],
     /// Only the owner publishes objects.
     objects: Option<Channel>,
 }
@@ -49,17 +51,25 @@ impl Route {
             channel.confirm_select(ConfirmSelectOptions::default()).await?;
             objects = Some(channel);
         }
-        let queue = topology
-            .declare_inbox(&control, &[address(site, None), address(site, Some(node))])
-            .await?;
+        let addresses = [address(site, None), address(site, Some(node))];
+        let inbox = topology.declare_inbox(&control, &addresses).await?;
         let no_ack = BasicConsumeOptions { no_ack: true, ..BasicConsumeOptions::default() };
-        let inbox = control.basic_consume(queue, "".into(), no_ack, FieldTable::default()).await?;
-        Ok((Self { connection, topology: topology.clone(), control, objects }, Inbox(inbox)))
+        let letters =
+            control.basic_consume(inbox.clone(), "".into(), no_ack, FieldTable::default()).await?;
+        Ok((
+            Self { connection, topology: topology.clone(), control, inbox, addresses, objects },
+            Inbox(letters),
+        ))
     }
 
     /// Declares the topology again, in case it was deleted, and says how many messages wait in the queue.
     pub async fn redeclare(&self) -> Result<u32> {
         self.topology.declare(self.owners_channel()?).await
+    }
+
+    /// Binds the inbox again, in case the exchange was deleted and declared anew.
+    pub async fn rebind(&self) -> Result<()> {
+        self.topology.bind_inbox(&self.control, &self.inbox, &self.addresses).await
     }
 
     /// Sends a control message to one of a site's daemons, or to all. It may be lost.

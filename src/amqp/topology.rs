@@ -80,10 +80,20 @@ impl Topology {
         arguments.insert("x-max-length".into(), AMQPValue::LongLongInt(INBOX_MESSAGES));
         arguments.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(INBOX_BYTES));
         channel.queue_declare(name.clone(), QueueDeclareOptions::exclusive(), arguments).await?;
-        for address in addresses {
-            bind(channel, &name, self.control(), address).await?;
-        }
+        self.bind_inbox(channel, &name, addresses).await?;
         Ok(name)
+    }
+
+    pub(super) async fn bind_inbox(
+        &self,
+        channel: &Channel,
+        inbox: &ShortString,
+        addresses: &[String],
+    ) -> Result<()> {
+        for address in addresses {
+            bind(channel, inbox, self.control(), address).await?;
+        }
+        Ok(())
     }
 }
 

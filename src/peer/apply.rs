@@ -8,10 +8,13 @@ use super::{
 };
 use crate::{
     clock::{now_us, steady_us},
-    object::{Object, Site},
+    object::{Bucket, Object, Site},
     store::{Parked, ParkedItem, Refused, Result, StoreError, blocking},
     wire::{Body, Parcel, WireError},
 };
+
+const TOO_LARGE_MEND: &str =
+    "only the sender has it: raise limits.max_object here, run `rablctl sync`, and discard this";
 
 /// The messages of one round, decoded.
 #[derive(Default)]
@@ -55,10 +58,14 @@ impl Peer {
         let whole = match accepted {
             Ok(Some(whole)) => whole,
             Ok(None) => return Ok(()),
-            // The sender keeps it and tries again, so there is nothing to park.
+            // It cannot be held, so a stand-in is parked. That frees the lane, and fails `wait`.
             Err(error @ WireError::TooLarge { .. }) => {
-                self.state.lock().last_receive_error =
-                    Some(format!("a parcel was refused: {error}; raise limits.max_object here"));
+                let object = Object::empty(Bucket::untyped("(unknown)").key("(too large to read)"));
+                let reason = format!("{error}; {TOO_LARGE_MEND}");
+                intake
+                    .unreadable
+                    .push(ParkedItem::Object(Refused { object, reason, waiting: false }.into()));
+                intake.parcels.push((session, piece.parcel));
                 return Ok(());
             }
             Err(error) => return Err(error.to_string()),
@@ -73,11 +80,8 @@ impl Peer {
 
     /// Makes everything in `intake` durable.
     pub(super) async fn apply(self: &Arc<Self>, intake: &mut Intake) -> Result<()> {
-        if let Some(ParkedItem::Message { reason, .. }) = intake.unreadable.last() {
-            let problem = format!("a message was parked: {reason}");
+        if !intake.unreadable.is_empty() {
             self.meters.decode_error.add(self.park(std::mem::take(&mut intake.unreadable)).await?);
-            tracing::warn!(peer = %self.name, "{problem}");
-            self.state.lock().last_receive_error = Some(problem);
         }
         let objects = std::mem::take(&mut intake.objects);
         let (count, began_us) = (objects.len() as u64, steady_us());
@@ -87,19 +91,26 @@ impl Peer {
         let refused = self.store.apply(&self.name, objects).await?;
         let applied = count - refused.len() as u64;
         self.meters.put_latency.record(steady_us() - began_us, applied);
-        if let Some(Refused { object, reason, .. }) = refused.last() {
-            let problem = format!("{} was parked: {reason}", object.id);
-            let items =
-                refused.into_iter().map(|refused| ParkedItem::Object(refused.into())).collect();
-            self.meters.consume_fail.add(self.park(items).await?);
-            tracing::warn!(peer = %self.name, "{problem}");
-            self.state.lock().last_receive_error = Some(problem);
+        if !refused.is_empty() {
+            let items = refused.into_iter().map(|refused| ParkedItem::Object(refused.into()));
+            self.meters.consume_fail.add(self.park(items.collect()).await?);
         }
         self.meters.consume.add(applied);
         Ok(())
     }
 
+    /// Says how many of the items were not parked already.
     async fn park(&self, items: Vec<ParkedItem>) -> Result<u64> {
+        if let Some(item) = items.last() {
+            let problem = match item {
+                ParkedItem::Message { reason, .. } => format!("a message was parked: {reason}"),
+                ParkedItem::Object(refused) => {
+                    format!("{} was parked: {}", refused.object.id, refused.reason)
+                }
+            };
+            tracing::warn!(peer = %self.name, "{problem}");
+            self.state.lock().last_receive_error = Some(problem);
+        }
         let parked = items
             .into_iter()
             .map(|item| Parked { peer: self.name.clone(), time_us: now_us(), item })
@@ -155,6 +166,9 @@ impl Peer {
     /// A message that holds no whole parcel yields nothing: its sender repeats what has no receipt.
     fn objects_of(&self, item: ParkedItem) -> Result<Vec<Object>, String> {
         match item {
+            ParkedItem::Object(refused) if refused.object.siblings.is_empty() => {
+                Err(TOO_LARGE_MEND.into())
+            }
             ParkedItem::Object(refused) => Ok(vec![refused.object]),
             ParkedItem::Message { bytes, .. } => Ok(self
                 .unpack(bytes)

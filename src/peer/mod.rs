@@ -47,9 +47,6 @@ use crate::{
 
 pub type Peers = BTreeMap<Site, Arc<Peer>>;
 
-/// How long `wait` gives a peer to say that it has lost something, before trusting old receipts.
-const FRESH_NEWS_TIMEOUT: Duration = Duration::from_secs(3);
-
 pub struct Peer {
     pub name: Site,
     pub config: PeerConfig,
@@ -169,7 +166,8 @@ impl Peer {
         }
         self.store.settle().await.map_err(|error| error.to_string())?;
         let head = self.local.log.head().offset;
-        tokio::time::timeout(FRESH_NEWS_TIMEOUT, self.exchange_heartbeats()).await.ok();
+        // Old receipts do not show that the peer has since lost its data, or what it has parked.
+        self.exchange_heartbeats().await;
         self.store.others_delivered(&self.name).await.map_err(|error| error.to_string())?;
         let owed = self
             .until(|state| (state.sender.cursor() >= head).then(|| state.ledger.debt().cloned()))

@@ -192,7 +192,14 @@ impl Peer {
                 Err(Some(Found::Object(object))) => Arc::new(object),
                 Err(Some(Found::Missing)) => continue,
                 Err(Some(Found::Damaged(id))) => {
-                    tracing::error!(peer = %self.name, "{}", StoreError::Damaged(id.into()));
+                    // Another site may hold a good copy, and only a sync can find out.
+                    let (bucket, problem) =
+                        (id.bucket.clone(), StoreError::Damaged(id.into()).to_string());
+                    tracing::error!(peer = %self.name, "a write cannot be sent: {problem}");
+                    self.update(|state| {
+                        state.ledger.owe(Some(bucket), "an object to be sent is damaged");
+                        state.last_send_error = Some(problem);
+                    });
                     continue;
                 }
                 Err(None) => {

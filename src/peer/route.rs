@@ -136,6 +136,7 @@ impl Peer {
             ended = self.publish(index, &route), if port.is_home => ended,
             ended = self.keep_queue(index, &route), if port.is_home => ended,
             ended = self.keep_beating(index) => ended,
+            ended = self.keep_bound(&route) => ended,
             ended = send_letters => ended,
             error = route.connection.failure() => Err(error),
         }
@@ -148,6 +149,15 @@ impl Peer {
     ) -> amqp::Result<Infallible> {
         loop {
             self.take_control(index, &inbox.next().await?);
+        }
+    }
+
+    async fn keep_bound(&self, route: &Route) -> amqp::Result<Infallible> {
+        loop {
+            tokio::time::sleep(5 * HEARTBEAT_INTERVAL).await;
+            if self.nodes().is_empty() {
+                route.rebind().await?;
+            }
         }
     }
 
