@@ -5,8 +5,7 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::setting;
-use crate::support::{Broker, Site, link, settle};
+use crate::support::{Broker, Site, link, setting, settle};
 
 const WINDOW_BYTES: u64 = 16 << 20;
 const MEMORY_CAP_MIB: u64 = 256;
@@ -107,18 +106,18 @@ fn catch_up() {
         started.elapsed()
     );
 
+    let peaks = || [&london, &paris, &tokyo].map(Site::peak_memory_mib);
+    println!("peak MiB at London, Paris and Tokyo: {:?}", peaks());
+
     let total = before + away + live_writes;
     london.ctl(&["verify"]).ok();
     assert_eq!(paris.json(&["count", "load"])["objects"], total);
     for index in (0..total).step_by(4999) {
         assert_eq!(paris.get_text("load", &index.to_string()), Some(value(index)));
     }
-    let peaks = [&london, &paris, &tokyo].map(Site::peak_memory_mib);
-    println!(
-        "all three hold the same {total} objects; peak MiB at London, Paris, Tokyo: {peaks:?}"
-    );
+    println!("all three hold the same {total} objects; peak MiB after verify: {:?}", peaks());
     assert!(queued <= WINDOW_BYTES);
-    assert!(peaks.iter().all(|peak| *peak < MEMORY_CAP_MIB));
+    assert!(peaks().iter().all(|peak| *peak < MEMORY_CAP_MIB));
     let allowed = 2 * usual.0 + Duration::from_millis(250);
     assert!(without_paris.0 < allowed && during_catch_up.0 < allowed);
 }

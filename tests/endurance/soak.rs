@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use rustix::process::Signal;
 
-use crate::setting;
-use crate::support::{Broker, Load, Proxy, Site, link, settle};
+use crate::support::{Broker, Load, Proxy, Site, link, setting, settle};
 
 /// 120 faults in ten minutes.
 const SECONDS_PER_FAULT: u64 = 5;

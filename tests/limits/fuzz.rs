@@ -16,7 +16,7 @@ use reqwest::Method;
 
 use crate::forge::{Forger, SEAL_BYTES, plain_parcel, sample_object, seal};
 use crate::messages::assert_link_works;
-use crate::support::{Broker, PATIENCE, Site, running_pair, send, settle};
+use crate::support::{Broker, PATIENCE, Site, running_pair, send, setting, settle};
 
 /// MessagePack's extremes and its largest headers.
 const PACKED: &[&[u8]] = &[
@@ -58,10 +58,6 @@ const TEXTUAL: &[&[u8]] = &[
     b"\xc3\xa9",
     b"\xff",
 ];
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().expect(name))
-}
 
 /// Damaged copies of the samples.
 fn mutants<'a>(

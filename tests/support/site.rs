@@ -11,7 +11,9 @@ use tempfile::TempDir;
 use toml::{Table, Value};
 
 use super::{Broker, Output, PATIENCE, Process};
-use super::{client, eventually, free_port, run, scratch_dir, send, spawn, try_send};
+use super::{
+    client, client_builder, eventually, free_port, run, scratch_dir, send, spawn, try_send,
+};
 
 /// The path of `rabld` or `rablctl`.
 pub fn binary(name: &str) -> PathBuf {
@@ -160,13 +162,15 @@ impl Site {
         let mut daemon = self.launch(command);
         let embedded = self.config["store"]["kind"].as_str() == Some("embedded");
         let probes = [(self.admin_port, "/health"), (self.store_port, "/ping")];
+        // The shared client may still hold connections to a daemon that was killed.
+        let prober = client_builder().tls_certs_only([]).build().unwrap();
         for (port, path) in &probes[..1 + usize::from(embedded)] {
             eventually("the daemon serves", || {
                 if let Some(status) = daemon.0.try_wait().unwrap() {
                     panic!("rabld ended at start-up: {status}");
                 }
                 // Any reaction will do: a TLS listener answers plain HTTP with an error.
-                let reply = try_send(client().get(format!("http://127.0.0.1:{port}{path}")));
+                let reply = try_send(prober.get(format!("http://127.0.0.1:{port}{path}")));
                 !reply.is_err_and(|error| error.is_connect())
             });
         }
