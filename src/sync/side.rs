@@ -55,7 +55,7 @@ impl Side<'_> {
         let mut scan = syncer.store.scan(Some(scope.buckets.clone())).await?;
         let mut survey = Survey::new(&syncer.local.disk, &scope.buckets);
         let seeds = try_stream! {
-            let (mut scanned, mut peer_digests) = (0, None);
+            let (mut scanned, mut sendable, mut peer_digests) = (0, 0, None);
             let mut pace = self.pace();
             while let Some(page) = scan.pages.try_next().await? {
                 let count = page.len();
@@ -63,6 +63,11 @@ impl Side<'_> {
                 if scanned > FEW_OBJECTS && std::mem::take(&mut survey.is_small) {
                     run.enter(Stage::Scanning, scan.estimate);
                     run.advance(scanned as usize - count);
+                }
+                // Once seeded with this many the peer is no longer small, so it happens only once.
+                let sendable_before = sendable;
+                sendable += page.iter().filter(|found| self.may_send(found)).count() as u64;
+                if sendable_before <= FEW_OBJECTS && sendable > FEW_OBJECTS {
                     peer_digests = self.glance().await?;
                 }
                 let (noter, scope, known) = (run.clone(), scope.clone(), peer_digests.clone());
@@ -80,6 +85,11 @@ impl Side<'_> {
         };
         in_flight(seeds, |objects| self.seed(objects)).await?;
         Ok(run.survey.get().expect("the scan has ended").clone())
+    }
+
+    fn may_send(&self, found: &Found) -> bool {
+        let Found::Object(Object { id, .. }) = found else { return false };
+        self.scope.barrier(&id.bucket).is_none() && self.run.peer.config.filter.allows(id)
     }
 
     async fn glance(&self) -> Result<Option<Arc<HashSet<u64>>>> {

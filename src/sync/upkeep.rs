@@ -68,7 +68,9 @@ impl Syncer {
     /// Notes durably that this run may bring back writes that this site made and lost.
     pub(super) async fn expect_regained(&self, run: &Run) -> Result<()> {
         let (disk, record) = (self.local.disk.clone(), regained_record(&run.peer.name));
-        if self.links.len() == 1 || !run.terms.purpose.repairs() {
+        // What the store refuses is offered again by every peer, and would keep them syncing in turn.
+        let is_refusing = self.local.parking.tally(&run.peer.name).objects > 0;
+        if self.links.len() == 1 || !run.terms.purpose.repairs() || is_refusing {
             return Ok(());
         }
         blocking(move || match disk.load(&record)? {
