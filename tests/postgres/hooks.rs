@@ -201,3 +201,28 @@ fn a_hook_is_listed_by_the_time_its_gap_is_logged() {
     let both = async { tokio::try_join!(london.store.hook(&items, &[]), listing) };
     assert_eq!(block_on(both).unwrap().1, [table("items")]);
 }
+
+#[test]
+fn rows_that_no_trigger_saw_call_for_a_sync() {
+    let schema = "CREATE TABLE items (id int PRIMARY KEY, name text) PARTITION BY RANGE (id);
+        CREATE TABLE loaded (LIKE items); INSERT INTO loaded VALUES (1, 'a')";
+    let london = Node::new("london", schema, "");
+    london.hook(&table("items"));
+    london.db.run("ALTER TABLE items ATTACH PARTITION loaded DEFAULT");
+    eventually("attaching logs a gap", || story(&london.entries()) == "gap");
+
+    london.db.run("ALTER TABLE loaded DISABLE TRIGGER rabl_hook");
+    eventually("that is noticed", || block_on(london.store.health()).is_err());
+    london.db.run("ALTER TABLE loaded ENABLE TRIGGER rabl_hook");
+    eventually("enabling logs a gap", || story(&london.entries()) == "gap");
+}
+
+#[test]
+fn a_hooked_table_that_cannot_be_read_does_not_pass_for_empty() {
+    let london = Node::new("london", &format!("{ITEMS} INSERT INTO items VALUES (1, 'a')"), "");
+    london.hook(&table("items"));
+    london.db.run("ALTER TABLE items DROP CONSTRAINT items_pkey");
+    let error = block_on(london.store.fetch(vec![table("items").key("1")], 1)).unwrap_err();
+    assert!(error.to_string().contains("no primary key"), "{error}");
+    assert!(block_on(london.store.scan(Some(vec![table("items")]))).is_err());
+}

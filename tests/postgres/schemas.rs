@@ -133,3 +133,17 @@ fn a_key_that_means_another_row_here_is_refused() {
     assert_waits(&paris, paris.apply(london.changes()), &["01"], "same primary key", mend);
     london.assert_same(&paris, "items");
 }
+
+#[test]
+fn a_domain_of_less_precision_does_not_round_a_new_row() {
+    let schema = |scale| {
+        format!(
+            "CREATE DOMAIN price numeric(9, {scale}); CREATE TABLE items (id int PRIMARY KEY, p price)"
+        )
+    };
+    let (london, paris) = (Node::new("london", &schema(3), ""), Node::new("paris", &schema(2), ""));
+    london.hook(&table("items"));
+    london.db.run("INSERT INTO items VALUES (1, 1.005)");
+    let mend = "ALTER TABLE items ALTER p TYPE numeric";
+    assert_waits(&paris, paris.apply(london.changes()), &["1"], "would turn 1.005", mend);
+}

@@ -96,7 +96,7 @@ pub fn not_a_row(table: &Table, object: &Object) -> Option<String> {
 /// The object's row, if this is the first write to its key and needs no checking once stored.
 /// Such a row is most likely new here too, so it is inserted without looking.
 pub fn first_write<'a>(table: &Table, object: &'a Object) -> Option<&'a Content> {
-    let is_first = matches!(object.clock.entries(), [only] if only.counter == 1);
+    let is_first = !table.opaque && matches!(object.clock.entries(), [only] if only.counter == 1);
     shown(object)
         .filter(|row| is_first && object.siblings.len() == 1 && row::has_shape_of(table, row))
 }

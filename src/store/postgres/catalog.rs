@@ -32,6 +32,8 @@ const COLUMNS: &str = "
     SELECT a.attname::text AS name, format_type(a.atttypid, -1) AS cast,
            regexp_replace(format_type(a.atttypid, a.atttypmod), '^.*\\.', '') AS declared,
            a.attidentity = 'a' AS fixed, a.attgenerated <> '' AS generated,
+           EXISTS (SELECT FROM pg_type own JOIN pg_type base ON base.oid IN (own.oid, own.typelem)
+                   WHERE own.oid = a.atttypid AND base.typtype IN ('d', 'c')) AS opaque,
            k.place, t.typname::text AS compared_as, i.indimmediate AS immediate,
            pg_opclass_is_visible(o.oid) AS comparable,
            (t.typname IN ('numeric', 'citext') OR EXISTS (
@@ -194,6 +196,7 @@ async fn describe(db: &mut Connection, bucket: &Bucket) -> Attempt<Table> {
         partitioned: kind == "p",
         signature: found.get(3),
         shape: shape_of(&columns),
+        opaque: described.iter().any(|row| row.get("opaque")),
         columns,
         key,
     })

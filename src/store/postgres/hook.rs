@@ -1,6 +1,9 @@
 //! Installs and removes a table's triggers, and watches that they stay in order.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use tokio_postgres::Row;
 
@@ -35,6 +38,8 @@ pub struct Inspection {
     pub problem: Option<String>,
     /// The partitions that could be truncated unnoticed.
     pub unguarded: Vec<String>,
+    /// The table and its partitions.
+    parts: Vec<String>,
 }
 
 /// The entries of `rabl.tables` that meet `condition`, with the state of their triggers.
@@ -54,7 +59,8 @@ fn survey(condition: &str) -> String {
                  SELECT c.oid WHERE c.oid IS NOT NULL
                  UNION ALL SELECT inhrelid FROM parts, pg_inherits
                  WHERE inhparent = part AND c.relkind = 'p')
-             SELECT {} AS unhooked, {} AS unguarded) t
+             SELECT ARRAY(SELECT part::regclass::text FROM parts) AS parts,
+                    {} AS unhooked, {} AS unguarded) t
          WHERE {condition}",
         lacking(ROW_TRIGGER),
         lacking(TRUNCATE_TRIGGER)
@@ -88,6 +94,7 @@ pub async fn inspect(session: &Session) -> Attempt<()> {
             accepted: found.get("accepted_risks"),
             problem: None,
             unguarded: found.get("unguarded"),
+            parts: found.get("parts"),
         };
         let bucket = &hook.bucket;
         if !found.get::<_, bool>("present") {
@@ -99,6 +106,10 @@ pub async fn inspect(session: &Session) -> Attempt<()> {
                 "writes to {bucket} are not replicated, because the trigger {ROW_TRIGGER} on {part} is missing or disabled; run `rablctl add-hook` for it"
             ));
         } else {
+            let last = session.hooks.lock().iter().find(|last| last.bucket == *bucket).cloned();
+            if has_gained_rows(&mut db, last.as_ref(), &hook).await {
+                log_gap(session, bucket).await?;
+            }
             match follow_schema(session, &mut db, &found, &mut hook).await {
                 Err(failure) if failure.is_about_table() => {
                     hook.problem = Some(failure.to_string())
@@ -106,12 +117,43 @@ pub async fn inspect(session: &Session) -> Attempt<()> {
                 Err(failure) if failure.is_contention() => {}
                 other => other?,
             }
+            if hook.problem.is_none() && last.is_some_and(|last| last.problem.is_some()) {
+                log_gap(session, &hook.bucket).await?;
+            }
         }
         hooks.push(hook);
     }
     hooks.sort_by(|a, b| a.bucket.cmp(&b.bucket));
     *session.hooks.lock() = hooks;
     Ok(())
+}
+
+/// Whether a partition that holds rows has come since the last inspection.
+async fn has_gained_rows(
+    db: &mut Connection,
+    last: Option<&Inspection>,
+    hook: &Inspection,
+) -> bool {
+    let new: Vec<&String> = match last {
+        Some(last) => {
+            let known: HashSet<&String> = last.parts.iter().collect();
+            hook.parts.iter().filter(|part| !known.contains(part)).collect()
+        }
+        None => hook.unguarded.iter().collect(),
+    };
+    let sql = "SELECT FROM unnest($1::text[]) part WHERE pg_relation_size(part) > 0";
+    !new.is_empty() && !db.query(sql, &[&new]).await.is_ok_and(|filled| filled.is_empty())
+}
+
+async fn log_gap(session: &Session, bucket: &Bucket) -> Attempt<()> {
+    let ledger = &mut *session.ledger.lock().await;
+    ledger.db.run("BEGIN").await?;
+    let logged = ledger.outbox.commit(&mut ledger.db, vec![gap(bucket)], Keep::Keys).await;
+    ledger.db.conclude(logged).await
+}
+
+fn gap(bucket: &Bucket) -> Entry {
+    Entry { time_us: now_us(), event: Event::Gap(Some(bucket.clone())) }
 }
 
 async fn follow_schema(
@@ -183,10 +225,7 @@ async fn install(session: &Session, table: &Table, accepted: &[String]) -> Attem
         );
         let has_rows: bool = db.query_one(&sql, &[&table.id, &accepted]).await?.get(0);
         // The sync that follows versions the existing rows, and takes no lock for it.
-        let gap = (has_rows && !was_hooked).then(|| Entry {
-            time_us: now_us(),
-            event: Event::Gap(Some(table.bucket.clone())),
-        });
+        let gap = (has_rows && !was_hooked).then(|| gap(&table.bucket));
         ledger.outbox.commit(db, Vec::from_iter(gap), Keep::Keys).await
     }
     .await;

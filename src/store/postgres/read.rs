@@ -8,13 +8,14 @@ use super::{
     catalog::{self, REGISTERED, as_text},
     detached,
     failure::{Attempt, Failure},
+    hook,
     ledger::{Progress, Seen, Selection},
     session::Session,
     table::Table,
 };
 use crate::{
     object::{Bucket, Object, ObjectId},
-    store::{Found, Result, Scan},
+    store::{Found, Result, Scan, StoreError},
 };
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -45,9 +46,14 @@ impl Page {
     }
 }
 
-/// None if the bucket is not a table that can be replicated, and so holds no objects.
+/// None if the bucket is not a table that can be replicated, and so holds no objects. A hooked one
+/// may be in the middle of a migration, and must not pass for empty.
 async fn table(session: &Session, bucket: &Bucket) -> Attempt<Option<Arc<Table>>> {
-    match session.catalog.table(&mut session.ledger.lock().await.db, bucket).await {
+    let described = session.catalog.table(&mut session.ledger.lock().await.db, bucket).await;
+    match described {
+        Err(Failure::Table(reason)) if hook::list(session).await?.contains(bucket) => {
+            Err(StoreError::Unavailable(reason).into())
+        }
         Err(Failure::Table(_)) => Ok(None),
         other => other.map(Some),
     }
@@ -154,7 +160,7 @@ pub async fn scan(session: Arc<Session>, buckets: Option<Vec<Bucket>>) -> Attemp
         "SELECT r.schema_name, r.table_name, CASE c.relkind WHEN 'r' THEN greatest(c.reltuples, 0) ELSE (
              SELECT sum(greatest(reltuples, 0)) FROM pg_inherits JOIN pg_class ON oid = inhrelid
              WHERE inhparent = c.oid) END::int8
-         FROM {REGISTERED} WHERE c.oid IS NOT NULL ORDER BY 1, 2"
+         FROM {REGISTERED} WHERE c.oid IS NOT NULL OR r.hooked ORDER BY 1, 2"
     );
     let known = session.ledger.lock().await.db.query(&sql, &[]).await?;
     let (buckets, sizes): (Vec<Bucket>, Vec<u64>) = known

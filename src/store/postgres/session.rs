@@ -34,10 +34,10 @@ const INSPECT_EVERY: Duration = Duration::from_secs(1);
 
 /// Locks are taken in the order of these fields.
 pub struct Session {
-    pub applier: Mutex<Applier>,
-    pub ledger: Mutex<Ledger>,
     /// Behaves as an application's connection does.
     pub plain: Mutex<Connection>,
+    pub applier: Mutex<Applier>,
+    pub ledger: Mutex<Ledger>,
     /// The hooked tables, as last inspected.
     pub hooks: parking_lot::Mutex<Vec<Inspection>>,
     /// Why some changes are not being captured.

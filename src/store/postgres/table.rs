@@ -25,6 +25,8 @@ pub struct Table {
     pub key: Vec<KeyColumn>,
     /// A hash of the columns' names and types. Tables that share it store a row alike.
     pub shape: u32,
+    /// It has a domain or composite column, whose name does not tell its precision.
+    pub opaque: bool,
 }
 
 #[derive(Clone, Debug)]
