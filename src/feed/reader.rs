@@ -5,6 +5,7 @@
 use std::{
     collections::{HashSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use futures_util::{TryStreamExt, stream::BoxStream};
@@ -22,6 +23,10 @@ use crate::{
         log::{self, Entry, Pin},
     },
 };
+
+/// How long a consumer may stall while it holds something costly. An open snapshot, for one, keeps
+/// the store from freeing space.
+pub(super) const STALL_LIMIT: Duration = Duration::from_secs(60);
 
 const UNNAMED_CHANGES: &str =
     "objects were written here without the change log naming them; a snapshot shows them";
@@ -72,6 +77,9 @@ impl Selection {
     fn wants(&self, event: &Event) -> bool {
         match (event, event.state().zip(self.filter.as_ref())) {
             (Event::Snapshot(state), _) if state.values.is_empty() && !self.tombstones => false,
+            (Event::Gap(Gap { bucket: Some(bucket), key, .. }), _) => {
+                self.may_match(bucket, key.as_ref())
+            }
             (_, Some((state, filter))) => filter.matches(state),
             (_, None) => true,
         }
@@ -271,4 +279,18 @@ fn keep_last_of_each_key(entries: &mut Vec<(u64, Entry)>) {
     entries.reverse();
     entries.retain(is_last);
     entries.reverse();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_key_is_named_only_to_those_who_may_see_it() {
+        let filter = "key.startsWith('fr/') && json.age > 30".parse().unwrap();
+        let selection = Selection { filter: Some(Arc::new(filter)), ..Selection::default() };
+        let damaged = |key| Event::Gap(Gap::damaged(Bucket::untyped("users").key(key), None));
+        assert!(selection.wants(&damaged("fr/blaise")));
+        assert!(!selection.wants(&damaged("uk/ada")));
+    }
 }

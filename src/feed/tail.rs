@@ -13,7 +13,7 @@ use super::{
     Feed, FeedError, Selection, Start,
     crowd::Crowd,
     event::{Event, Values},
-    reader::Reader,
+    reader::{Reader, STALL_LIMIT},
 };
 use crate::{object::Position, store::blocking};
 
@@ -21,8 +21,6 @@ use crate::{object::Position, store::blocking};
 const BATCH_BYTES: usize = 128 << 10;
 const PIECE_BYTES: usize = 256 << 10;
 const LARGE_BYTES: usize = 2 << 20;
-/// How long a client may stall while it holds a snapshot open, or a large object in memory.
-const STALL_LIMIT: Duration = Duration::from_secs(60);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]

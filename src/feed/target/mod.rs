@@ -12,7 +12,7 @@ mod status;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -26,7 +26,7 @@ pub use status::{TargetState, TargetStatus};
 use super::{
     FeedError, Start,
     event::{Event, Gap},
-    reader::Reader,
+    reader::{Reader, STALL_LIMIT},
     source::Source,
     start::position,
 };
@@ -136,7 +136,16 @@ impl Target {
         let mut outlet = self.plan.sink.connect().await?;
         let (mut reader, mut events) = self.open_reader().await?;
         loop {
-            self.deliver(&mut *outlet, events).await?;
+            let patience = if reader.position().is_none() { STALL_LIMIT } else { Duration::MAX };
+            let mut delivery = Box::pin(self.deliver(&mut *outlet, events));
+            let Ok(outcome) = timeout(patience, &mut delivery).await else {
+                // The batch in hand shows when the destination is back, with no snapshot held open.
+                drop(reader);
+                delivery.await?;
+                bail!("the destination stalled inside a snapshot, which starts again");
+            };
+            drop(delivery);
+            outcome?;
             if let Some(position) = reader.position() {
                 self.advance(position).await?;
             }
