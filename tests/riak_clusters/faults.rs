@@ -1,7 +1,10 @@
 //! Processes are killed while every node takes writes, and no acknowledged write is lost.
 
+use reqwest::Method;
+use serde_json::json;
+
 use crate::{
-    clusters::Pair,
+    clusters::{Pair, unique},
     support::{Broker, Load, eventually, eventually_eq},
 };
 
@@ -53,7 +56,13 @@ fn a_lost_sink_daemon_leaves_its_work_to_the_others() {
 #[ignore = "needs Riak"]
 fn riak_nodes_are_killed_under_load() {
     let pair = Pair::start();
-    let bucket = pair.bucket();
+    let bucket = unique("bucket");
+    // A put that a kill cuts short may be on one replica, where a quorum read can miss it.
+    for cluster in pair.both() {
+        let props = json!({"props": {"r": "all"}});
+        cluster.send_json(Method::PUT, &format!("/buckets/{bucket}/props"), props);
+    }
+    pair.hook("default", &bucket);
     let load = Load::start(&pair.daemons(), &bucket, WRITES_PER_SECOND);
     let victims = [(&pair.paris, 0), (&pair.paris, 1), (&pair.london, 1)];
     for (round, (cluster, index)) in victims.into_iter().enumerate() {

@@ -15,14 +15,6 @@ use crate::{
 const GOSSIP_LIMIT: Duration = Duration::from_secs(90);
 /// Proving a bucket empty takes a pass over all of Riak's keys. After this long, a sync does it.
 const EMPTINESS_LIMIT: Duration = Duration::from_secs(3);
-const LISTING_LIFE: Duration = Duration::from_secs(600);
-
-/// The buckets found under the types that have the hook themselves.
-pub(super) struct Listing {
-    types: Vec<Name>,
-    buckets: Vec<Bucket>,
-    made: Instant,
-}
 
 impl Riak {
     pub(super) async fn add_hook(&self, bucket: &Bucket) -> Result<()> {
@@ -83,16 +75,8 @@ impl Riak {
     async fn buckets_of_hooked_types(&self) -> Result<Vec<Bucket>> {
         let types = self.node.types().await?.into_iter();
         let types: Vec<Name> = types.filter_map(|(kind, hooked)| hooked.then_some(kind)).collect();
-        let mut listing = self.listing.lock().await;
-        if let Some(listing) = &*listing
-            && listing.types == types
-            && listing.made.elapsed() < LISTING_LIFE
-        {
-            return Ok(listing.buckets.clone());
-        }
-        let buckets = self.buckets_of(&types).await?;
-        *listing = Some(Listing { types, buckets: buckets.clone(), made: Instant::now() });
-        Ok(buckets)
+        // Listed afresh each time: a sync that overlooked a new bucket would still count as done.
+        self.buckets_of(&types).await
     }
 
     pub(super) async fn buckets_of(&self, types: &[Name]) -> Result<Vec<Bucket>> {

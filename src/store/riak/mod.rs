@@ -29,7 +29,7 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{delivery::Delivery, hooks::Listing, member::Member, node::Node, tail::Tail};
+use self::{delivery::Delivery, member::Member, node::Node, tail::Tail};
 use super::{Found, Local, Refused, Result, Scan, Settings, Store, StoreError, blocking};
 use crate::{
     config::RiakConfig,
@@ -42,7 +42,6 @@ struct Riak {
     node: Arc<Node>,
     tail: Arc<Tail>,
     delivery: Arc<Delivery>,
-    listing: tokio::sync::Mutex<Option<Listing>>,
     stop: CancellationToken,
     tasks: TaskTracker,
 }
@@ -58,15 +57,7 @@ pub async fn open(local: &Local, config: &RiakConfig) -> Result<Arc<dyn Store>> 
     let delivery = Arc::new(Delivery::new(node.clone()));
     tasks.spawn(stop.clone().run_until_cancelled_owned(delivery.clone().keep_posting()));
     tasks.close();
-    Ok(Arc::new(Riak {
-        local: local.clone(),
-        node,
-        tail,
-        delivery,
-        listing: Default::default(),
-        stop,
-        tasks,
-    }))
+    Ok(Arc::new(Riak { local: local.clone(), node, tail, delivery, stop, tasks }))
 }
 
 impl Riak {
