@@ -3,17 +3,13 @@
 # RABL_TEST_BINARIES names a folder with a rabld and a rablctl to use instead of building them.
 
 source bin/lib/packages.sh
+source bin/lib/ports.sh
 
 declare -A broker_of admin_of
 daemons=()
 
 say() {
     printf '\n\033[1m== %s\033[0m\n' "$*" | if [[ -t 1 ]]; then cat; else sed 's/\x1b\[[01]m//g'; fi
-}
-
-free_port() {
-    perl -MIO::Socket::INET -e \
-        'print IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1")->sockport'
 }
 
 # Builds rabl and starts the brokers. The demo's files go in $stage.
