@@ -121,7 +121,15 @@ impl Peer {
         while letters.try_recv().is_ok() {}
         let _opened = Opened(self, index);
         self.update(|state| {
-            (state.routes[index].open, state.routes[index].error) = (Some(route.clone()), None)
+            let own = &mut state.routes[index];
+            own.open = Some(route.clone());
+            let passed = own.error.take();
+            // Sites never start at the same moment, so errors before the first connection are no news.
+            if !std::mem::replace(&mut own.has_opened, true) {
+                for latest in [&mut state.last_send_error, &mut state.last_receive_error] {
+                    latest.take_if(|latest| passed.as_ref() == Some(latest));
+                }
+            }
         });
 
         let send_letters = async {

@@ -29,6 +29,7 @@ pub(super) struct Note {
 #[derive(Default)]
 pub(super) struct RouteState {
     pub open: Option<Arc<Route>>,
+    pub has_opened: bool,
     pub error: Option<String>,
     /// When the peer last said, on this broker, that it was taking our messages.
     pub flowing_us: Option<u64>,
