@@ -156,13 +156,16 @@ impl Committer {
         }
         let mut batch = self.local.disk.db.batch();
         batch.insert(&self.tables.buckets, keys::of_bucket(&bucket), encode(&new));
-        if new.policy.hooked && !old.policy.hooked && size_of_bucket(&self.tables, &bucket)? > 0 {
-            self.local.log.append_gap(batch, Some(bucket.clone()))?;
+        let holds_unsent =
+            new.policy.hooked && !old.policy.hooked && size_of_bucket(&self.tables, &bucket)? > 0;
+        // The gap starts a sync at once, which must find the bucket among the hooks.
+        self.buckets.set(bucket.clone(), new);
+        let committed = if holds_unsent {
+            self.local.log.append_gap(batch, Some(bucket.clone()))
         } else {
-            self.local.disk.commit(batch)?;
-        }
-        self.buckets.set(bucket, new);
-        Ok(())
+            self.local.disk.commit(batch)
+        };
+        committed.inspect_err(|_| self.buckets.set(bucket, old))
     }
 
     /// The first entries of the expiry table that are due, with the keys that they name.
