@@ -31,7 +31,7 @@ struct Arguments {
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let checked = Config::load(&arguments.config).map_err(Into::into).and_then(|config| {
-        daemon::check_secrets_and_certificates(&config)?;
+        daemon::preflight(&config)?;
         Ok(config)
     });
     let (error, code) = match checked {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Client, Failure, Result, client::Target, printable, say, say_json};
 use crate::{
     config::Config,
-    daemon::check_secrets_and_certificates,
+    daemon::preflight,
     finding::{Finding, Level},
     report::doctor::{check_setup, failure},
 };
@@ -50,7 +50,7 @@ async fn examine(target: &Target, findings: &mut Vec<Finding>) -> Result {
     }
     match (ask_daemon(target, config.as_ref()).await, config) {
         (Err(Failure::Unreachable(problem)), Some(config)) => {
-            if let Err(error) = check_secrets_and_certificates(&config) {
+            if let Err(error) = preflight(&config) {
                 findings.push(failure(
                     "secrets",
                     &format!("{error:#}"),

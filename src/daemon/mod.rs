@@ -13,7 +13,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use logging::start_logging;
-pub use preflight::check_secrets_and_certificates;
+pub use preflight::preflight;
 
 use crate::{
     clock::now_us,

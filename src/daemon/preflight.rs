@@ -5,7 +5,7 @@ use anyhow::{Context, Result, anyhow};
 use crate::{config::Config, tls};
 
 /// Reads the secrets, the certificates and the filters that the config names.
-pub fn check_secrets_and_certificates(config: &Config) -> Result<()> {
+pub fn preflight(config: &Config) -> Result<()> {
     let own =
         ("brokers".to_owned(), &config.brokers, "amqp.tls".to_owned(), Some(&config.amqp.tls));
     let peers = config.peers.iter().map(|(name, peer)| {

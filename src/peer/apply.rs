@@ -9,7 +9,7 @@ use super::{
 use crate::{
     clock::{now_us, steady_us},
     object::{Bucket, Object, Site},
-    store::{Parked, ParkedItem, Refused, Result, StoreError, blocking},
+    store::{Parked, ParkedItem, Refused, Result, blocking},
     wire::{Body, Parcel, WireError},
 };
 
@@ -24,7 +24,7 @@ pub(super) struct Intake {
     /// The session and number of each whole parcel.
     pub parcels: Vec<(u64, u64)>,
     objects: Vec<Object>,
-    unreadable: Vec<ParkedItem>,
+    to_park: Vec<ParkedItem>,
 }
 
 impl Peer {
@@ -33,7 +33,7 @@ impl Peer {
         let mut intake = Intake::default();
         for Unpacked { message, contents } in round {
             if let Err(reason) = contents.and_then(|contents| self.accept(&mut intake, contents)) {
-                intake.unreadable.push(ParkedItem::Message { bytes: message, reason });
+                intake.to_park.push(ParkedItem::Message { bytes: message, reason });
             }
         }
         intake
@@ -63,7 +63,7 @@ impl Peer {
                 let object = Object::empty(Bucket::untyped("(unknown)").key("(too large to read)"));
                 let reason = format!("{error}; {TOO_LARGE_MEND}");
                 intake
-                    .unreadable
+                    .to_park
                     .push(ParkedItem::Object(Refused { object, reason, waiting: false }.into()));
                 intake.parcels.push((session, piece.parcel));
                 return Ok(());
@@ -80,8 +80,8 @@ impl Peer {
 
     /// Makes everything in `intake` durable.
     pub(super) async fn apply(self: &Arc<Self>, intake: &mut Intake) -> Result<()> {
-        if !intake.unreadable.is_empty() {
-            self.meters.decode_error.add(self.park(std::mem::take(&mut intake.unreadable)).await?);
+        if !intake.to_park.is_empty() {
+            self.meters.decode_error.add(self.park(std::mem::take(&mut intake.to_park)).await?);
         }
         let objects = std::mem::take(&mut intake.objects);
         let (count, began_us) = (objects.len() as u64, steady_us());
@@ -117,14 +117,6 @@ impl Peer {
             .collect();
         let parking = self.local.parking.clone();
         blocking(move || parking.park(parked)).await
-    }
-
-    /// Tries one parked item again. It stays, and the reason is returned, if it still cannot be applied.
-    pub async fn retry_parked(self: &Arc<Self>, number: u64, parked: Parked) -> Result<()> {
-        self.retry_all(vec![(number, parked)])
-            .await?
-            .pop()
-            .map_or(Ok(()), |(_, reason)| Err(StoreError::Refused(reason)))
     }
 
     /// Tries parked items again, in one commit, and returns those that stay, with their reasons.
