@@ -145,7 +145,7 @@ impl ChangeLog {
         if !segments.is_empty() {
             let mut recent = self.recent.lock();
             segments.into_iter().for_each(|segment| recent.push(segment));
-            drop(recent);
+            // Still under the lock, so that no reader gets entries from beyond the head.
             self.extent.send_modify(|extent| extent.head = head);
         }
         Ok(())
