@@ -1,15 +1,15 @@
-//! TLS for outgoing connections. Certificates are always verified.
+//! TLS settings from PEM files. A server's certificate is always verified.
 
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
-use crate::config::ClientTls;
+use crate::config::{ClientTls, ServerTls};
 
 /// The one provider for every TLS connection, in or out.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds without cmake")]
@@ -35,6 +35,17 @@ pub fn client_config(tls: &ClientTls) -> Result<ClientConfig> {
             }),
         _ => Ok(builder.with_no_client_auth()),
     }
+}
+
+/// Blocks.
+pub fn server_config(tls: &ServerTls) -> Result<ServerConfig> {
+    let (cert_file, key_file) = (tls.cert_file.display(), tls.key_file.display());
+    let (chain, key) = (certificates(&tls.cert_file)?, private_key(&tls.key_file)?);
+    ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .with_context(|| format!("{cert_file} must start with the certificate for {key_file}"))
 }
 
 pub fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {

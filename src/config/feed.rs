@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Broker, ClientTls, Contradiction, FilePath, Secret};
+use super::{Broker, ClientTls, Contradiction, FilePath, Secret, check};
 
 /// Under RabbitMQ 4's limit of 16 MiB.
 const DEFAULT_MAX_MESSAGE: ByteSize = ByteSize::mb(16);
@@ -140,16 +140,12 @@ fn default_files_kept() -> usize {
 
 impl TargetConfig {
     pub(super) fn check(&self, key: &str) -> Result<(), Contradiction> {
-        let require = |holds: bool, field: &str, problem: &str| {
-            holds.then_some(()).ok_or_else(|| Contradiction::new(format!("{key}{field}"), problem))
-        };
+        let require =
+            |holds, field: &str, problem| check::require(holds, &format!("{key}{field}"), problem);
         let sized = |size: ByteSize, field| {
             require(size >= ByteSize::kib(1), field, "set it to at least 1 KiB")
         };
-        let paired = |tls: &ClientTls, field| {
-            let both_or_neither = tls.cert_file.is_some() == tls.key_file.is_some();
-            require(both_or_neither, field, "give both cert_file and key_file, or neither")
-        };
+        let paired = |tls, field: &str| check::paired(&format!("{key}{field}"), tls);
         match (&self.amqp, &self.mqtt, &self.file) {
             (Some(amqp), None, None) => {
                 require(

@@ -5,14 +5,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use toml::{
     Spanned,
     de::{DeTable, DeValue, ValueDeserializer},
 };
 
-use super::{ClientTls, Config, StoreConfig, check_name, values::FOLDER};
+use super::{Config, Contradiction, StoreConfig, values::FOLDER};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}{place}: {problem}", file.display())]
@@ -20,21 +19,6 @@ pub struct ConfigError {
     file: PathBuf,
     place: String,
     problem: String,
-}
-
-/// Settings that each parse, but cannot be right.
-#[derive(Debug)]
-pub struct Contradiction {
-    /// Dotted, as in `peers.paris.window`.
-    pub key: String,
-    /// The cause and the mend.
-    pub problem: String,
-}
-
-impl Contradiction {
-    pub fn new(key: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { key: key.into(), problem: problem.into() }
-    }
 }
 
 pub(super) fn later<'de, D: Deserializer<'de>>(deserializer: D) -> Result<StoreConfig, D::Error> {
@@ -54,7 +38,6 @@ impl Config {
 
     /// Parses `text` as the contents of `file`, where relative paths start.
     pub fn parse(text: &str, file: &Path) -> Result<Self, ConfigError> {
-        FOLDER.set(file.parent().unwrap_or(file).into());
         let error_at = |span: Option<Range<usize>>, key: Option<&str>, problem: String| {
             let line =
                 span.map(|span| format!(", line {}", text[..span.start].matches('\n').count() + 1));
@@ -66,7 +49,10 @@ impl Config {
         let document = DeTable::parse(text)
             .map_err(|error| error_at(error.span(), None, error.message().into()))?;
         let keys = keys_of(document.get_ref(), "");
-        let config = deserialize(document).map_err(|error| {
+        FOLDER.set(file.parent().unwrap_or(file).into());
+        let config = deserialize(document);
+        FOLDER.take();
+        let config = config.map_err(|error| {
             let span = error.span().filter(|span| !span.is_empty());
             let within = keys
                 .iter()
@@ -81,80 +67,6 @@ impl Config {
             error_at(span, Some(&key), problem)
         })?;
         Ok(config)
-    }
-
-    fn check(&self) -> Result<(), Contradiction> {
-        let require = |holds: bool, key: &str, problem: &str| {
-            if holds { Ok(()) } else { Err(Contradiction::new(key, problem)) }
-        };
-        let named = |key: &str, name: &str| {
-            check_name(name).map_err(|problem| Contradiction::new(key, problem))
-        };
-        let paired = |key: &str, tls: &ClientTls| {
-            require(
-                tls.cert_file.is_some() == tls.key_file.is_some(),
-                key,
-                "give both cert_file and key_file, or neither",
-            )
-        };
-        named("cluster_name", &self.cluster_name)?;
-        named("node_name", &self.node_name)?;
-        paired("amqp.tls", &self.amqp.tls)?;
-        let max_message = self.amqp.max_message;
-        require(
-            (ByteSize::kib(128)..=ByteSize::mib(16)).contains(&max_message),
-            "amqp.max_message",
-            "set it between 128 KiB and 16 MiB",
-        )?;
-        require(!self.amqp.connect_timeout.is_zero(), "amqp.connect_timeout", "set it above zero")?;
-        require(
-            (ByteSize::b(1)..=ByteSize::mib(512)).contains(&self.limits.max_object),
-            "limits.max_object",
-            "set it between 1 B and 512 MiB",
-        )?;
-        for (name, peer) in &self.peers {
-            let key = |field: &str| format!("peers.{name}{field}");
-            named(&key(""), name)?;
-            require(
-                *name != self.cluster_name,
-                &key(""),
-                "a site cannot be its own peer; give each site a cluster_name of its own, and name the other site here",
-            )?;
-            require(
-                !peer.direction.sends() || !self.brokers.is_empty(),
-                "brokers",
-                "sending needs this site's broker; list at least one",
-            )?;
-            require(
-                !peer.direction.receives() || !peer.brokers.is_empty(),
-                &key(".brokers"),
-                "receiving needs that site's broker; list at least one, or set direction = \"send\"",
-            )?;
-            require(
-                peer.window >= max_message,
-                &key(".window"),
-                "set it to at least amqp.max_message",
-            )?;
-            require(
-                peer.bandwidth.is_none_or(|rate| rate >= ByteSize::kb(1)),
-                &key(".bandwidth"),
-                "set it to at least 1 kB (a second), or leave it out for no limit",
-            )?;
-            peer.tls.as_ref().map_or(Ok(()), |tls| paired(&key(".tls"), tls))?;
-        }
-        for (name, target) in &self.targets {
-            let key = format!("targets.{name}");
-            named(&key, name)?;
-            require(!self.peers.contains_key(name), &key, "a peer has this name; choose another")?;
-            target.check(&key)?;
-        }
-        self.admin.check()?;
-        self.sync.check()?;
-        match &self.store {
-            StoreConfig::Embedded(store) => store.check(self),
-            StoreConfig::Riak(store) => store.check(self),
-            StoreConfig::Postgres(store) => store.check(self),
-        }
     }
 }
 

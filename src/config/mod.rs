@@ -1,6 +1,7 @@
 //! The config file: what it may say, and what is assumed where it is silent.
 
 mod broker;
+mod check;
 mod embedded;
 mod feed;
 mod listener;
@@ -17,10 +18,11 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 pub use broker::{AmqpConfig, Broker, ClientTls, QueueType};
+use check::Contradiction;
 pub use embedded::*;
 pub use feed::*;
 pub use listener::*;
-pub use load::{ConfigError, Contradiction};
+pub use load::ConfigError;
 pub use peer::{Direction, PeerConfig, parse_rate};
 pub use postgres::*;
 pub use riak::*;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Contradiction, StoreConfig};
+use super::{Contradiction, StoreConfig, check::require};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -33,13 +33,11 @@ impl SyncConfig {
     }
 
     pub(super) fn check(&self) -> Result<(), Contradiction> {
-        if self.every.is_some_and(|every| every < Duration::from_secs(1)) {
-            let problem = "give at least \"1s\", or set `scheduled = false` for no scheduled syncs";
-            return Err(Contradiction::new("sync.every", problem));
-        }
-        if self.rate == 0 {
-            return Err(Contradiction::new("sync.rate", "give at least 1 object a second"));
-        }
-        Ok(())
+        require(
+            self.every.is_none_or(|every| every >= Duration::from_secs(1)),
+            "sync.every",
+            "give at least \"1s\", or set `scheduled = false` for no scheduled syncs",
+        )?;
+        require(self.rate > 0, "sync.rate", "give at least 1 object a second")
     }
 }

@@ -2,7 +2,10 @@
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::{config::Config, tls};
+use crate::{
+    config::{Config, Secret, ServerTls, StoreConfig},
+    tls,
+};
 
 /// Reads the secrets, the certificates and the filters that the config names.
 pub fn preflight(config: &Config) -> Result<()> {
@@ -24,5 +27,29 @@ pub fn preflight(config: &Config) -> Result<()> {
             tls::client_config(tls).with_context(|| format!("`{tls_key}`"))?;
         }
     }
+    check_listener("admin", config.admin.token.as_ref(), config.admin.tls.as_ref())?;
+    match &config.store {
+        StoreConfig::Embedded(store) => {
+            check_listener("store", store.token.as_ref(), store.tls.as_ref())?
+        }
+        StoreConfig::Postgres(store) => {
+            check_secret("store.url", Some(&store.url))?;
+            check_secret("store.password", store.password.as_ref())?;
+        }
+        StoreConfig::Riak(_) => {}
+    }
     crate::feed::check(config)
+}
+
+fn check_secret(key: &str, secret: Option<&Secret>) -> Result<()> {
+    secret
+        .map(Secret::reveal)
+        .transpose()
+        .map(drop)
+        .map_err(|problem| anyhow!("`{key}`: {problem}"))
+}
+
+fn check_listener(section: &str, token: Option<&Secret>, tls: Option<&ServerTls>) -> Result<()> {
+    check_secret(&format!("{section}.token"), token)?;
+    tls.map(tls::server_config).transpose().map(drop).with_context(|| format!("`{section}.tls`"))
 }

@@ -1,9 +1,9 @@
 //! The admin token: from the config or made here, and kept where only the daemon's user can read it.
 
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -18,6 +18,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use secrecy::{ExposeSecret, SecretString};
+use tempfile::NamedTempFile;
 
 use super::ApiError;
 use crate::{api::listener::Token, clock::random_id, config::Config};
@@ -57,12 +58,11 @@ fn fresh() -> String {
 }
 
 fn write(file: &Path, secret: &SecretString) -> io::Result<()> {
-    let draft = file.with_extension("new");
-    fs::remove_file(&draft).ok();
-    let mut out = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-    writeln!(out, "{}", secret.expose_secret())?;
-    out.sync_all()?;
-    fs::rename(draft, file)
+    // A temporary file is for its owner alone.
+    let mut draft = NamedTempFile::new_in(file.parent().unwrap_or(file))?;
+    writeln!(draft, "{}", secret.expose_secret())?;
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(file).map(drop)?)
 }
 
 pub(super) async fn guard(State(token): State<Token>, request: Request, next: Next) -> Response {

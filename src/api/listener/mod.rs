@@ -40,10 +40,7 @@ pub use patience::Paced;
 use patience::{PATIENCE, Watched};
 pub use token::Token;
 
-use crate::{
-    config::ServerTls,
-    tls::{certificates, private_key, provider},
-};
+use crate::{config::ServerTls, tls::server_config};
 
 /// Further clients wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 1024;
@@ -60,7 +57,7 @@ pub struct Listener {
 
 impl Listener {
     pub async fn bind(address: SocketAddr, tls: Option<&ServerTls>) -> anyhow::Result<Self> {
-        let tls = tls.map(acceptor).transpose()?;
+        let tls = tls.map(server_config).transpose()?.map(|config| Arc::new(config).into());
         let socket = listen(address).with_context(|| {
             format!("cannot listen on {address}; stop what is using it, or set `listen` to another address")
         })?;
@@ -201,15 +198,4 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(MAX_CONNECTIONS as u32)
-}
-
-fn acceptor(tls: &ServerTls) -> anyhow::Result<TlsAcceptor> {
-    let (cert_file, key_file) = (tls.cert_file.display(), tls.key_file.display());
-    let (chain, key) = (certificates(&tls.cert_file)?, private_key(&tls.key_file)?);
-    let config = rustls::ServerConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)
-        .with_context(|| format!("{cert_file} must start with the certificate for {key_file}"))?;
-    Ok(Arc::new(config).into())
 }
