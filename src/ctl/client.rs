@@ -1,55 +1,30 @@
-//! Finding the daemon, and calling its admin API.
+//! Calling the daemon's admin API.
 
-use std::{
-    io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{io, time::Duration};
 
-use clap::Args;
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, redirect};
-use rustls::ClientConfig;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio_util::{
-    codec::{FramedRead, LinesCodec},
-    io::StreamReader,
-};
-use url::Url;
+use tokio::{io::AsyncBufReadExt, time::sleep};
+use tokio_util::io::StreamReader;
 
-use super::{Failure, Result, pin, say, say_json};
-use crate::{
-    api::admin::{ErrorBody, token_file},
-    config::{ClientTls, Config, FilePath, Secret},
-    tls,
+use super::{
+    Failure, Result,
+    failure::usage,
+    pin, say, say_json,
+    target::{Endpoint, Target},
 };
+use crate::api::admin::ErrorBody;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// A frozen daemon's port still takes connections, so a quick call needs a limit of its own.
-const QUICK_TIMEOUT: Duration = Duration::from_secs(15);
-
-/// Which daemon to call.
-#[derive(Args)]
-#[command(next_help_heading = "Global options")]
-pub(super) struct Target {
-    /// The site's config file, which leads to the admin address and the token
-    #[arg(short, long, global = true, value_name = "FILE", env = "RABL_CONFIG")]
-    pub config: Option<PathBuf>,
-    /// A remote daemon's admin address, as in https://london.example:9098
-    #[arg(long, global = true, value_name = "URL")]
-    pub node: Option<String>,
-    /// The admin token. Other users can see a command line, so prefer the variable or a file
-    #[arg(long, global = true, env = "RABL_TOKEN", hide_env_values = true)]
-    token: Option<String>,
-    /// A file that holds the admin token
-    #[arg(long, global = true, value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// The only authority to trust with --node; without it, the system's are trusted
-    #[arg(long, global = true, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-}
+/// For a daemon that runs, but whose store or disk does not answer.
+const QUICK_TIMEOUT: Duration = Duration::from_secs(30);
+const PROBE_PAUSE: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
+/// Counted rather than timed, since this process may itself be suspended or stuck on its output.
+const MISSED_PROBES: u32 = 3;
 
 pub struct Client {
     /// Whether the operator asked for JSON.
@@ -60,62 +35,9 @@ pub struct Client {
     http: reqwest::Client,
 }
 
-impl Target {
-    pub fn config_file(&self) -> Result<&Path> {
-        self.config.as_deref().ok_or_else(|| {
-            usage("name the site's config file with --config FILE or RABL_CONFIG, or a remote daemon with --node URL")
-        })
-    }
-
-    fn given_token(&self) -> Result<Option<SecretString>> {
-        match &self.token_file {
-            Some(file) => Secret::File(FilePath::new(file)).reveal().map(Some).map_err(usage),
-            None => Ok(self.token.as_deref().map(|token| token.trim().into())),
-        }
-    }
-
-    /// The local token is never sent to another node.
-    fn remote(&self, node: &str) -> Result<(String, SecretString, Option<ClientConfig>)> {
-        let is_plain = |url: &Url| {
-            ["http", "https"].contains(&url.scheme())
-                && url.password().is_none()
-                && url.path() == "/"
-        };
-        let url = Url::parse(node).ok().filter(is_plain);
-        let url =
-            url.ok_or_else(|| usage("write --node as http://HOST:PORT or https://HOST:PORT"))?;
-        let token = self.given_token()?.ok_or_else(|| {
-            usage("--node needs that daemon's token; give it with RABL_TOKEN or --token-file")
-        })?;
-        let trust =
-            ClientTls { ca_file: self.ca_file.as_ref().map(FilePath::new), ..ClientTls::default() };
-        let tls = (url.scheme() == "https").then(|| tls::client_config(&trust));
-        Ok((url.origin().ascii_serialization(), token, tls.transpose().map_err(usage)?))
-    }
-
-    fn local(&self) -> Result<(String, SecretString, Option<ClientConfig>)> {
-        let config = Config::load(self.config_file()?).map_err(usage)?;
-        let token = match self.given_token()? {
-            Some(token) => token,
-            None => Secret::File(FilePath::new(token_file(&config))).reveal().map_err(|problem| {
-                Failure::Unreachable(format!(
-                    "{problem}; start rabld with this config file, and run rablctl as the same user"
-                ))
-            })?,
-        };
-        let tls = config.admin.tls.as_ref().map(|tls| pin::trusting_only(&tls.cert_file));
-        let scheme = if tls.is_some() { "https" } else { "http" };
-        let address = format!("{scheme}://{}", dialable(config.admin.listen));
-        Ok((address, token, tls.transpose().map_err(usage)?))
-    }
-}
-
 impl Client {
     pub(super) fn new(target: &Target, json: bool) -> Result<Self> {
-        let (address, token, tls) = match &target.node {
-            Some(node) => target.remote(node)?,
-            None => target.local()?,
-        };
+        let Endpoint { address, token, tls } = target.endpoint()?;
         if token.expose_secret().contains(char::is_control) {
             return Err(usage("the token holds a control character; give it as one line"));
         }
@@ -153,8 +75,7 @@ impl Client {
 
     /// Sends a request whose answer is one JSON value.
     pub async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        let body = self.send(request).await?.bytes().await;
-        parse(&body.map_err(|error| self.unreachable(error))?)
+        parse(&self.body(self.send(request).await?).await?)
     }
 
     /// Sends a request that [`crate::api::admin::json_lines`] answers.
@@ -162,10 +83,12 @@ impl Client {
         &self,
         request: RequestBuilder,
     ) -> Result<impl Stream<Item = Result<T>> + Unpin> {
-        let chunks = self.send(request).await?.bytes_stream().map_err(io::Error::other);
-        let lines = FramedRead::new(StreamReader::new(chunks), LinesCodec::new());
-        Ok(lines.map(|line| {
-            let line = line.map_err(|error| self.unreachable(error))?;
+        let lines = StreamReader::new(self.chunks(self.send(request).await?)).lines();
+        let lines = stream::try_unfold(lines, async |mut lines| {
+            io::Result::Ok(lines.next_line().await?.map(|line| (line, lines)))
+        });
+        Ok(Box::pin(lines).map(|line| {
+            let line = line?;
             match serde_json::from_str(&line) {
                 Ok(ErrorBody { error }) => Err(Failure::No(error)),
                 Err(_) => parse(line.as_bytes()),
@@ -175,12 +98,13 @@ impl Client {
 
     /// Sends a request, and turns a refusal into the failure that it means.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let response = request.send().await.map_err(|error| self.unreachable(error))?;
+        let response = self.attend(request.send()).await?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        let body = response.text().await.unwrap_or_default();
+        let body = self.body(response).await.unwrap_or_default();
+        let body = String::from_utf8_lossy(&body);
         let message = match serde_json::from_str(&body) {
             Ok(ErrorBody { error }) => error,
             Err(_) => format!("{} answered {status}: {:.300}", self.address, body.trim()),
@@ -191,18 +115,43 @@ impl Client {
         })
     }
 
-    /// The failure for a connection that could not be made, or broke.
-    pub fn unreachable(&self, error: impl Into<anyhow::Error>) -> Failure {
-        Failure::Unreachable(format!(
-            "cannot reach the daemon at {}: {}; check that rabld runs there",
-            self.address,
-            error.into().root_cause()
-        ))
+    /// An answer as it comes. Each error holds a [`Failure`].
+    pub fn chunks(&self, response: Response) -> impl Stream<Item = io::Result<Bytes>> + Unpin {
+        Box::pin(stream::try_unfold(response, move |mut response| async move {
+            let chunk = self.attend(response.chunk()).await.map_err(io::Error::other)?;
+            Ok(chunk.map(|chunk| (chunk, response)))
+        }))
     }
-}
 
-fn usage(problem: impl std::fmt::Display) -> Failure {
-    Failure::Usage(format!("{problem:#}"))
+    async fn body(&self, response: Response) -> Result<Bytes> {
+        self.attend(response.bytes()).await
+    }
+
+    /// Waits as long as the work takes, provided that the daemon shows signs of life.
+    async fn attend<T>(&self, work: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
+        let cause = tokio::select! {
+            biased;
+            outcome = work => match outcome {
+                Ok(done) => return Ok(done),
+                Err(error) => format!("{}; check that rabld runs there", anyhow::Error::new(error).root_cause()),
+            },
+            () = self.falls_silent() => format!(
+                "it has not answered for {:?}, and may yet do what was asked; check that rabld is not frozen",
+                (PROBE_PAUSE + PROBE_TIMEOUT) * MISSED_PROBES
+            ),
+        };
+        Err(Failure::Unreachable(format!("cannot reach the daemon at {}: {cause}", self.address)))
+    }
+
+    /// A frozen daemon's port still takes connections. Any answer will do, even a refusal.
+    async fn falls_silent(&self) {
+        let mut missed = 0;
+        while missed < MISSED_PROBES {
+            sleep(PROBE_PAUSE).await;
+            let probe = self.http.head(&self.address).timeout(PROBE_TIMEOUT).send().await;
+            missed = if probe.is_err_and(|error| error.is_timeout()) { missed + 1 } else { 0 };
+        }
+    }
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
@@ -211,13 +160,4 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
             "the daemon's answer is unreadable ({error}); use the rablctl of the same release"
         ))
     })
-}
-
-/// A listener on every interface is reached on loopback.
-fn dialable(listen: SocketAddr) -> SocketAddr {
-    match listen {
-        _ if !listen.ip().is_unspecified() => listen,
-        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, listen.port()).into(),
-        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, listen.port()).into(),
-    }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, os::unix::fs::PermissionsExt, path::Path};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Client, Failure, Result, client::Target, printable, say, say_json};
+use super::{Client, Failure, Result, Target, printable, say, say_json};
 use crate::{
     config::Config,
     daemon::preflight,

@@ -38,11 +38,16 @@ impl Failure {
     }
 }
 
+pub(super) fn usage(problem: impl std::fmt::Display) -> Failure {
+    Failure::Usage(format!("{problem:#}"))
+}
+
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        match error.kind() {
+        // A failure that has passed through a reader comes out as it went in.
+        error.downcast().unwrap_or_else(|error| match error.kind() {
             ErrorKind::BrokenPipe => Self::OutputClosed,
             _ => Self::No(error.to_string()),
-        }
+        })
     }
 }

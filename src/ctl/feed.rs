@@ -3,13 +3,13 @@
 use std::io::{self, BufWriter, Stdout, Write};
 
 use clap::{Args, Subcommand};
-use futures_util::{FutureExt, TryStreamExt};
+use futures_util::FutureExt;
 use reqwest::{Method, Response};
 use serde_json::Value;
 use tokio::io::AsyncBufReadExt;
 use tokio_util::io::StreamReader;
 
-use super::{Client, Failure, Result, printable, size};
+use super::{Client, Failure, Result, printable, remark, size};
 use crate::{
     api::admin::feed::{TAIL, TailQuery},
     feed::event::name_in,
@@ -77,7 +77,7 @@ impl Command {
             };
             if resumed_after.replace(position.clone()).is_none_or(|earlier| earlier != position) {
                 let notice = printable(&interruption.to_string());
-                writeln!(io::stderr(), "rablctl: {notice}; trying to resume after {position}").ok();
+                remark(format!("rablctl: {notice}; trying to resume after {position}"));
                 retry.reset();
             }
             (query.since, query.snapshot) = (Some(position), false);
@@ -103,7 +103,7 @@ async fn reopen(client: &Client, query: &TailQuery, retry: &mut Retry) -> Result
 impl Printer<'_> {
     /// Returns what interrupted the stream, if anything did.
     async fn print_all(&mut self, response: Response) -> Result<Option<Failure>> {
-        let mut body = StreamReader::new(response.bytes_stream().map_err(io::Error::other));
+        let mut body = StreamReader::new(self.client.chunks(response));
         let mut line = Vec::new();
         while self.remaining > 0 {
             line.clear();
@@ -116,7 +116,7 @@ impl Printer<'_> {
                 }
             };
             match (read, name_in(&line)) {
-                (Err(error), _) => return Ok(Some(self.client.unreachable(error))),
+                (Err(error), _) => return Ok(Some(error.into())),
                 _ if line.is_empty() => break,
                 (_, Some(b"error")) => {
                     return Ok(Some(Failure::No(field(&parse(&line)?, "reason"))));

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use clap::Subcommand;
 
 use super::{Client, Result, size, wait};
 use crate::{
     api::admin::links::{Bandwidth, Choice, Declared, Switched, Wait},
+    config::parse_rate,
     object::Site,
 };
 
@@ -35,7 +35,7 @@ pub enum Command {
     Bandwidth {
         peer: Site,
         /// Bytes a second, as in 500KiB or 10MB, or `off`
-        #[arg(value_parser = parse_rate)]
+        #[arg(value_parser = parse_limit)]
         rate: Rate,
     },
     /// Declare this site's exchanges and queues ahead of time
@@ -83,11 +83,6 @@ async fn switch(client: &Client, path: &str, peer: Option<Site>) -> Result {
     })
 }
 
-fn parse_rate(text: &str) -> Result<Rate, &'static str> {
-    if text == "off" {
-        return Ok(Rate(None));
-    }
-    let rate = text.strip_suffix("/s").unwrap_or(text).parse::<ByteSize>();
-    rate.map(|rate| Rate(Some(rate.0)))
-        .map_err(|_| "give bytes a second, as in 500KiB or 10MB, or `off`")
+fn parse_limit(text: &str) -> Result<Rate, String> {
+    Ok(Rate(if text == "off" { None } else { Some(parse_rate(text)?.0) }))
 }

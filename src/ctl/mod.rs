@@ -17,6 +17,7 @@ mod repair;
 mod stats;
 mod status;
 mod survey;
+mod target;
 mod wait;
 
 use std::{ffi::OsString, os::unix::ffi::OsStrExt, process::ExitCode};
@@ -24,9 +25,9 @@ use std::{ffi::OsString, os::unix::ffi::OsStrExt, process::ExitCode};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 pub use client::Client;
-use client::Target;
 pub use failure::{Failure, Result};
 pub use output::*;
+use target::Target;
 
 use crate::object::Bucket;
 
@@ -60,7 +61,7 @@ enum Command {
     Repair(repair::Command),
     #[command(flatten)]
     Feed(feed::Command),
-    /// Handle messages and objects that could not be applied
+    /// Handle messages and objects that could not be applied or sent
     #[command(subcommand)]
     Parked(parked::Command),
     /// Check the config, brokers, store, disk, clocks and peers; warnings alone exit 0

@@ -13,7 +13,7 @@ use reqwest::{
 };
 use url::form_urlencoded::byte_serialize;
 
-use super::{BucketName, Client, Failure, Result, printable, say_json, size};
+use super::{BucketName, Client, Failure, Result, printable, remark, say_json, size};
 use crate::{
     api::admin::{hooks::check_length, objects::Reading},
     object::Bucket,
@@ -78,6 +78,9 @@ impl ObjectName {
         // The daemon would refuse an overlong URL before it could say why.
         check_length("key", self.key.as_bytes()).map_err(Failure::Usage)?;
         check_length("bucket name", &name).map_err(Failure::Usage)?;
+        if !kind.is_empty() {
+            check_length("bucket type", &kind).map_err(Failure::Usage)?;
+        }
         let [kind, name, key] = [&kind[..], &name[..], self.key.as_bytes()]
             .map(|bytes| byte_serialize(bytes).collect::<String>());
         Ok(client.request(method, &format!("/api/object?type={kind}&bucket={name}&key={key}")))
@@ -108,7 +111,7 @@ fn print_values(reading: &Reading) -> Result {
     let has_siblings = reading.siblings.len() > 1;
     if has_siblings {
         let count = reading.siblings.len();
-        writeln!(io::stderr(), "{count} siblings follow, oldest first; --json tells them apart")?;
+        remark(format!("{count} siblings follow, oldest first; --json tells them apart"));
     }
     let versions =
         if has_siblings { &reading.siblings[..] } else { std::slice::from_ref(&reading.latest) };

@@ -1,6 +1,7 @@
 //! Printing. Results go to standard output, and progress to standard error if that is a terminal.
 
 use std::{
+    fmt::Display,
     io::{self, Write},
     time::Duration,
 };
@@ -10,17 +11,34 @@ use comfy_table::{Table, presets::NOTHING};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use serde::Serialize;
 
-use super::Result;
+use super::{Failure, Result};
 use crate::object::Name;
 
-/// Prints a line. Unlike `println!`, it does not panic at a closed pipe.
-pub fn say(line: impl AsRef<str>) -> Result {
+/// Prints a line of a stream, which ends when its reader has gone.
+pub fn emit(line: impl AsRef<str>) -> Result {
     Ok(writeln!(io::stdout().lock(), "{}", line.as_ref())?)
 }
 
-/// Prints a value as one line of JSON.
+/// Prints a line of a result. A reader that has gone, as `head` does, must not change the exit code.
+pub fn say(line: impl AsRef<str>) -> Result {
+    match emit(line) {
+        Err(Failure::OutputClosed) => Ok(()),
+        outcome => outcome,
+    }
+}
+
 pub fn say_json(value: &impl Serialize) -> Result {
-    say(serde_json::to_string(value).map_err(io::Error::from)?)
+    say(json(value)?)
+}
+
+/// A value as one line of JSON.
+pub fn json(value: &impl Serialize) -> io::Result<String> {
+    Ok(serde_json::to_string(value)?)
+}
+
+/// Prints a line on standard error, if that can be done.
+pub fn remark(line: impl Display) {
+    writeln!(io::stderr(), "{line}").ok();
 }
 
 /// Escapes control characters, so that a key or a peer's message cannot drive the terminal.
@@ -67,6 +85,17 @@ pub fn span(seconds: f64) -> String {
         ..0.001 => format!("{:.0} µs", seconds * 1e6),
         ..1.0 => format!("{:.1} ms", seconds * 1e3),
         ..60.0 => format!("{seconds:.1} s"),
-        _ => humantime::format_duration(Duration::from_secs(seconds as u64)).to_string(),
+        _ => whole_span(seconds.floor()),
     }
+}
+
+/// A span of time, rounded up to seconds.
+pub fn whole_span(seconds: f64) -> String {
+    humantime::format_duration(Duration::from_secs(seconds.ceil() as u64)).to_string()
+}
+
+/// A state's name, as the JSON has it.
+pub fn word(state: impl Serialize) -> String {
+    let name = serde_json::to_value(state).unwrap_or_default();
+    name.as_str().unwrap_or_default().into()
 }

@@ -1,8 +1,6 @@
 //! A site's status, in words and tables.
 
-use serde::Serialize;
-
-use super::{number, printable, size, span, survey::silence, table};
+use super::{number, printable, size, span, survey::silence, table, whole_span, word};
 use crate::{
     feed::TargetStatus,
     report::{Forecast, Link, Outlook, SiteAnswer, Status},
@@ -73,10 +71,6 @@ pub(super) fn outlook(forecast: &Forecast) -> String {
     }
 }
 
-pub(super) fn whole_span(seconds: f64) -> String {
-    humantime::format_duration(std::time::Duration::from_secs(seconds.ceil() as u64)).to_string()
-}
-
 fn row(link: &Link) -> [String; 9] {
     let (producer, consumer) = (link.status.producer.as_ref(), link.status.consumer.as_ref());
     let rate = |per_second: f64| number(per_second.ceil() as u64);
@@ -145,10 +139,4 @@ fn notes(link: &Link) -> Vec<String> {
         notes.extend(unsaid.map(|error| format!("the {side}'s last error: {error}")));
     }
     notes.iter().map(|note| format!("{}: {note}", status.name)).collect()
-}
-
-/// A state's name, as the JSON has it.
-pub(super) fn word(state: impl Serialize) -> String {
-    let name = serde_json::to_value(state).unwrap_or_default();
-    name.as_str().unwrap_or_default().into()
 }

@@ -1,4 +1,4 @@
-//! Messages and objects that could not be applied.
+//! What the links could not apply or send.
 
 use clap::{Args, Subcommand};
 use reqwest::Method;
@@ -112,6 +112,7 @@ fn show(detail: &Detail) -> String {
 fn subject(row: &Row) -> String {
     match &row.object {
         Some(name) => name.bucket.key(&name.key).to_string(),
+        None if row.bytes == 0 => "a message".into(),
         None => format!("a message of {}", size(row.bytes as u64)),
     }
 }

@@ -9,7 +9,7 @@ use clap::Subcommand;
 use reqwest::Method;
 
 use super::{
-    BucketName, Client, Failure, Result, count, overview, printable, say, say_json, stats, survey,
+    BucketName, Client, Failure, Result, count, emit, json, overview, printable, say, stats, survey,
 };
 use crate::report::Status;
 
@@ -87,7 +87,7 @@ async fn watch(client: &Client, all_sites: bool) -> Result {
     loop {
         match draw(client, all_sites).await {
             Err(Failure::Unreachable(error)) if has_answered && client.json => {
-                say_json(&serde_json::json!({ "error": error }))?;
+                emit(serde_json::json!({ "error": error }).to_string())?;
             }
             Err(Failure::Unreachable(error)) if has_answered => show_frame(&printable(&error))?,
             drawn => drawn?,
@@ -101,7 +101,7 @@ async fn draw(client: &Client, all_sites: bool) -> Result {
     if !all_sites {
         let status: Status = client.get("/api/status").await?;
         return if client.json {
-            say_json(&status)
+            emit(json(&status)?)
         } else {
             show_frame(&overview::describe(&status))
         };
@@ -113,11 +113,11 @@ async fn draw(client: &Client, all_sites: bool) -> Result {
     };
     let survey = survey::gather(client, everywhere(client), overview::site, keep).await?;
     parts.push(survey.completeness());
-    if client.json { say_json(&survey) } else { show_frame(&parts.join("\n")) }
+    if client.json { emit(json(&survey)?) } else { show_frame(&parts.join("\n")) }
 }
 
 fn show_frame(text: &str) -> Result {
-    say(if io::stdout().is_terminal() {
+    emit(if io::stdout().is_terminal() {
         format!("{CLEAR_SCREEN}{text}")
     } else {
         format!("{text}\n")

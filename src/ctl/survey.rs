@@ -4,7 +4,7 @@ use futures_util::TryStreamExt;
 use reqwest::RequestBuilder;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Client, Failure, Result, number, overview::whole_span, printable, size, span};
+use super::{Client, Failure, Result, number, printable, size, span, whole_span};
 use crate::report::SiteAnswer;
 
 #[derive(Serialize)]

@@ -5,11 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use indicatif::ProgressBar;
 use reqwest::Method;
 
-use super::{
-    Client, Failure, Result, number,
-    overview::{outlook, whole_span, word},
-    progress_bar,
-};
+use super::{Client, Failure, Result, number, overview::outlook, progress_bar, whole_span, word};
 use crate::{
     api::admin::links::{Wait, Waited},
     object::Site,

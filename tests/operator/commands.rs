@@ -8,6 +8,7 @@ use std::{
     process::{Command, Stdio},
 };
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{assert_has, stranded, support::*};
@@ -72,6 +73,7 @@ fn wrong_usage_exits_2_and_an_absent_daemon_exits_3() {
         (&["stop", "rome"][..], paris.name.as_str()),
         (&["wait", "--timeout", "soon"], "--timeout"),
         (&["bandwidth", &paris.name, "fast"], "500KiB"),
+        (&["bandwidth", &paris.name, "10Mb"], "may mean bits"),
         (&["bandwidth", &paris.name, "0"], "rablctl stop"),
         (&["add-hook", ""], "1 to 4096"),
         (&["get", "users", &"k".repeat(5000)], "1 to 4096"),
@@ -88,6 +90,75 @@ fn wrong_usage_exits_2_and_an_absent_daemon_exits_3() {
     assert_has(&london.ctl(&["status"]).ok(), &["UNHEALTHY", "disconnected"]);
     london.terminate();
     assert_has(&london.ctl(&["status"]).exits(3).stderr, &["cannot reach the daemon"]);
+}
+
+#[test]
+fn a_frozen_daemon_ends_every_command_and_a_slow_answer_ends_none() {
+    let (mut london, mut paris) = (stranded("london"), stranded("paris"));
+    london.start();
+    paris.add_peer(&london).start();
+    let dump = london.dir().join("dump").display().to_string();
+    london.ctl(&["dump", &dump]).ok();
+    london.daemon().signal(Signal::STOP);
+    let london = &london;
+    std::thread::scope(|threads| {
+        for command in [
+            &["status"][..],
+            &["stop"],
+            &["add-hook", "users"],
+            &["get", "users", "ada"],
+            &["count", "users", "--all-sites"],
+            &["conflicts", "list"],
+            &["wait", "--timeout", "1h"],
+            &["sync"],
+            &["dump", "/dev/null"],
+            &["load", &dump],
+            &["tail"],
+        ]
+        .map(|words| words.iter().map(ToString::to_string).collect::<Vec<_>>())
+        {
+            threads.spawn(move || {
+                assert_has(
+                    &run(london.command("rablctl").args(command)).exits(3).stderr,
+                    &["frozen"],
+                );
+            });
+        }
+        assert_has(&paris.ctl(&["wait", "--timeout", "18s"]).exits(1).stderr, &["timed out after"]);
+    });
+}
+
+#[test]
+fn a_reader_that_has_gone_does_not_turn_a_no_into_success() {
+    let mut london = stranded("london");
+    london.add_peer(&stranded("paris")).start();
+    for command in [&["health"][..], &["doctor"], &["--json", "wait", "--timeout", "1ms"]] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let output = london.command("rablctl").args(command).stdout(closed).output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{command:?}");
+    }
+}
+
+#[test]
+fn a_token_file_is_found_from_the_working_directory() {
+    let (mut london, elsewhere) = (stranded("london"), scratch_dir());
+    fs::write(elsewhere.path().join("token"), london.start().token()).unwrap();
+    let mut command = london.command("rablctl");
+    run(command.args(["--token-file", "token", "status"]).current_dir(&elsewhere)).ok();
+}
+
+#[test]
+fn check_reads_the_listeners_secrets_and_certificates() {
+    for (key, value) in [
+        ("admin.token", "file = 'absent'"),
+        ("store.token", "file = 'absent'"),
+        ("admin.tls", "cert_file = 'absent'\nkey_file = 'absent'"),
+        ("store.tls", "cert_file = 'absent'\nkey_file = 'absent'"),
+    ] {
+        let mut london = stranded("london");
+        london.set_section(key, value).write_config();
+        assert_has(&run(london.command("rabld").arg("--check")).exits(2).stderr, &[key, "absent"]);
+    }
 }
 
 #[test]

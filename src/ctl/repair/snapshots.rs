@@ -18,7 +18,7 @@ use tokio_util::{
 
 use super::{counted, show_progress};
 use crate::{
-    ctl::{Client, Failure, Result, printable, progress_bar},
+    ctl::{Client, Failure, Result, json, printable, progress_bar, remark},
     dump::{DumpError, Loaded, Reader, Record},
     object::{ObjectId, Site},
 };
@@ -53,8 +53,8 @@ pub async fn dump(client: &Client, file: Option<PathBuf>) -> Result {
     };
     match (file, client.json) {
         (Some(_), _) => client.print(&dumped, describe)?,
-        (None, true) => writeln!(io::stderr(), "{}", serde_json::json!(dumped))?,
-        (None, false) => writeln!(io::stderr(), "{}", describe(&dumped))?,
+        (None, true) => remark(json(&dumped)?),
+        (None, false) => remark(describe(&dumped)),
     }
     dumped.first_damaged.map_or(Ok(()), |id| {
         Err(Failure::No(format!(
@@ -80,11 +80,12 @@ async fn download_whole(client: &Client, path: &Path) -> Result<Dumped> {
 async fn download(client: &Client, mut out: impl Write) -> Result<Dumped> {
     let response = client.send(client.request(Method::GET, "/api/dump")).await?;
     let unwritable = |error| Failure::No(format!("the dump cannot be written: {error}"));
-    let chunks = response.bytes_stream().map_err(|error| client.unreachable(error));
-    let copied = chunks.and_then(|chunk| {
-        std::future::ready(out.write_all(&chunk).map(|()| chunk).map_err(unwritable))
+    let copied = client.chunks(response).and_then(|chunk| {
+        std::future::ready(
+            out.write_all(&chunk).map(|()| chunk).map_err(unwritable).map_err(io::Error::other),
+        )
     });
-    let dumped = check(StreamReader::new(copied.map_err(io::Error::other)), "dumped").await?;
+    let dumped = check(StreamReader::new(copied), "dumped").await?;
     out.flush().map_err(unwritable)?;
     Ok(dumped)
 }
@@ -93,7 +94,7 @@ async fn check(dump: impl AsyncRead + Unpin, doing: &str) -> Result<Dumped> {
     let mut records = FramedRead::with_capacity(dump, Reader::default(), BUFFER_BYTES);
     let (bar, mut dumped, mut estimate) = (progress_bar(1), Dumped::default(), None);
     let failure = |error| match error {
-        DumpError::Io(error) => error.downcast().unwrap_or_else(Failure::from),
+        DumpError::Io(error) => error.into(),
         other => Failure::No(other.to_string()),
     };
     while let Some(record) = records.try_next().await.map_err(failure)? {
