@@ -1,5 +1,6 @@
 //! Start-up, upkeep and shutdown.
 
+mod load;
 mod logging;
 mod memory;
 mod preflight;
@@ -41,6 +42,8 @@ pub struct Daemon {
     pub metrics: PrometheusHandle,
     pub tasks: Tasks,
     pub started_us: u64,
+    /// Held through a load.
+    loading: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +75,7 @@ impl Daemon {
         let peers: Peers = ledgers.into_iter().map(link).collect();
         let sync = Syncer::start(&local, &store, &peers, &answers, &tasks);
         let feed = Feed::start(&local, &store, &tasks).await?;
-        Ok(Arc::new(Self {
+        let daemon = Self {
             local,
             store,
             embedded,
@@ -83,7 +86,10 @@ impl Daemon {
             metrics,
             tasks,
             started_us: now_us(),
-        }))
+            loading: Default::default(),
+        };
+        daemon.pass_on_load().await?;
+        Ok(Arc::new(daemon))
     }
 
     /// Replicates until a signal comes. `serving` is the listeners, which end when the tasks are stopped.

@@ -1,6 +1,6 @@
 //! From a store to a dump.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use async_stream::{stream, try_stream};
 use bytes::Bytes;
@@ -48,10 +48,11 @@ fn records(
     mut scan: Scan,
 ) -> impl Stream<Item = Result<Record>> {
     try_stream! {
-        for bucket in &hooks {
-            yield describe(&*store, bucket, true).await?;
+        let (hooks, mut ending) = (BTreeSet::from_iter(hooks), Ending::default());
+        let mut described = &hooks | &BTreeSet::from_iter(store.configured());
+        for bucket in &described {
+            yield describe(&*store, bucket, hooks.contains(bucket)).await?;
         }
-        let (mut described, mut ending) = (HashSet::<Bucket>::from_iter(hooks), Ending::default());
         while let Some(page) = scan.pages.try_next().await? {
             let mut objects = Vec::with_capacity(page.len());
             for found in page {

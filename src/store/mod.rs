@@ -87,6 +87,11 @@ pub trait Store: Send + Sync + 'static {
         Ok(Settings::new())
     }
 
+    /// The buckets that were given settings, where the store keeps those for empty ones too.
+    fn configured(&self) -> Vec<Bucket> {
+        Vec::new()
+    }
+
     /// Sets what [`Store::settings`] returned, where the store allows that.
     async fn configure(&self, _bucket: &Bucket, _settings: &Settings) -> Result<()> {
         Ok(())

@@ -6,13 +6,16 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::path::Path;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use fastrand::Rng;
 use rabl::config::Config;
+use rabl::dump::{BucketInfo, Ending, Header, Reader, Record};
 use rabl::link::{Lane, Ledger, Load, Presence, Receiver, Sender};
 use rabl::object::{Epoch, History};
 use rabl::wire::{self, Body, Echo, Heartbeat, Message, Parcel, Receipt, Transmission};
 use reqwest::Method;
+use tokio_util::codec::Decoder;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::forge::{Forger, SEAL_BYTES, plain_parcel, sample_object, seal};
 use crate::messages::assert_link_works;
@@ -197,6 +200,55 @@ fn no_message_makes_the_decoders_or_the_state_machines_panic() {
         take_message(&seal(input)).is_some()
     });
     assert!(accepted > 1000, "only {accepted} got past the decoders");
+}
+
+/// A dump of one frame for each payload, with right checksums.
+fn dump_of(payloads: &[&[u8]]) -> Vec<u8> {
+    let (mut dump, mut chain) = (b"rabldump\x01".to_vec(), 0);
+    for payload in payloads {
+        let checked = [&(payload.len() as u32).to_be_bytes()[..], &[1], payload].concat();
+        chain = xxh3_64_with_seed(&checked, chain);
+        dump.extend(chain.to_be_bytes().into_iter().chain(checked));
+    }
+    dump
+}
+
+fn is_whole(dump: &[u8]) -> bool {
+    let (mut reader, mut bytes) = (Reader::default(), BytesMut::from(dump));
+    std::iter::from_fn(|| reader.decode_eof(&mut bytes).transpose()).all(|record| record.is_ok())
+}
+
+#[test]
+fn no_dump_makes_its_reader_panic_and_no_damaged_one_passes() {
+    let header = Header {
+        site: "london".into(),
+        store: "embedded".into(),
+        position: Default::default(),
+        time_us: 1,
+        estimate: Some(1),
+    };
+    let (bucket, settings) = (sample_object().id.bucket, [("ttl".into(), "1s".into())].into());
+    let payloads = [
+        Record::Header(header),
+        Record::Bucket(BucketInfo { bucket, hooked: true, settings }),
+        Record::Objects(vec![sample_object()]),
+        Record::Objects(vec![sample_object(); 99]),
+        Record::Ending(Ending { objects: 100, ..Ending::default() }),
+    ]
+    .map(|record| {
+        let mut plain = Vec::new();
+        wire::write(&mut plain, &record);
+        wire::compress(&plain).to_vec()
+    });
+    let whole = [dump_of(&payloads.each_ref().map(Vec::as_slice))];
+    assert!(is_whole(&whole[0]));
+    let damaged = mutants(&whole, PACKED, 10_000).filter(|dump| *dump != whole[0]);
+    assert_eq!(count_accepted(damaged, is_whole), 0);
+
+    let accepted = count_accepted(mutants(&payloads, PACKED, 20_000), |payload| {
+        is_whole(&dump_of(&[&payloads[0], payload, &payloads[4]]))
+    });
+    assert!(accepted > 200, "only {accepted} got past the decoders");
 }
 
 #[test]

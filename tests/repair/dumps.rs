@@ -1,6 +1,6 @@
 //! `rablctl dump` and `load`.
 
-use std::{collections::BTreeMap, fs, process::Command};
+use std::{collections::BTreeMap, fs, io::Write, net::TcpStream, process::Command};
 
 use bytes::BytesMut;
 use rabl::{
@@ -13,7 +13,7 @@ use tokio_util::codec::Decoder;
 
 use crate::{
     stage::*,
-    support::{Site, binary, link, noise, run, send, settle},
+    support::{Site, binary, eventually, link, noise, run, send, settle},
 };
 
 /// Dumps a site to a new file, and returns its path and position.
@@ -37,6 +37,7 @@ fn a_dump_restores_versions_tombstones_settings_and_hooks() {
     let props = json!({"props": {"allow_mult": true}});
     send(london.start_hooked(BUCKET).http(Method::PUT, "/buckets/carts/props").json(&props))
         .expect(204);
+    send(london.http(Method::PUT, "/buckets/empty/props").json(&props)).expect(204);
     fill(&london, 0..100);
     london.put(BUCKET, "large", noise(1, 5 << 20));
     london.delete(BUCKET, &key(0));
@@ -49,6 +50,8 @@ fn a_dump_restores_versions_tombstones_settings_and_hooks() {
     assert_eq!(objects_in(&dump(&london).0), objects_in(&path));
     assert_eq!(london.get(BUCKET, "large").unwrap(), noise(1, 5 << 20));
     send(london.object(Method::GET, "carts", "ada")).expect(300);
+    let empty = send(london.http(Method::GET, "/buckets/empty/props")).json();
+    assert_eq!(empty["props"]["allow_mult"], true);
     assert_eq!(london.json(&["hooks"]), json!([{"type": "", "bucket": BUCKET}]));
 
     london.put(BUCKET, &key(1), "later");
@@ -127,4 +130,19 @@ fn a_dump_and_the_changes_after_its_position_equal_the_store() {
         rebuilt.insert(change["key"].as_str().unwrap().into(), value.map(Into::into));
     }
     assert!(rebuilt == contents(&dump(&london).0));
+}
+
+#[test]
+fn what_a_load_took_in_before_a_crash_reaches_the_peers() {
+    let (mut rome, (mut london, paris)) = (Site::new("rome"), pair());
+    rome.start().put(BUCKET, "ada", "Lovelace");
+    let whole = fs::read(dump(&rome).0).unwrap();
+    let mut upload = TcpStream::connect(("127.0.0.1", london.admin_port)).unwrap();
+    let headers =
+        format!("authorization: Bearer {}\r\ncontent-length: {}", london.token(), whole.len());
+    write!(upload, "POST /api/load HTTP/1.1\r\nhost: 127.0.0.1\r\n{headers}\r\n\r\n").unwrap();
+    upload.write_all(&whole[..whole.len() - 1]).unwrap();
+    eventually("the object is loaded", || london.get(BUCKET, "ada").is_some());
+    london.kill().start().wait();
+    assert_eq!(paris.get_text(BUCKET, "ada").unwrap(), "Lovelace");
 }

@@ -103,6 +103,10 @@ impl Buckets {
         hooked
     }
 
+    pub fn configured(&self) -> Vec<Bucket> {
+        self.0.read().keys().cloned().collect()
+    }
+
     pub fn set(&self, bucket: Bucket, properties: Properties) {
         self.0.write().insert(bucket, properties);
     }

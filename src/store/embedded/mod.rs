@@ -260,6 +260,10 @@ impl Store for Embedded {
         self.writer.stop().await;
     }
 
+    fn configured(&self) -> Vec<Bucket> {
+        self.buckets.configured()
+    }
+
     async fn settings(&self, bucket: &Bucket) -> Result<Settings> {
         Ok(self.buckets.policy(bucket).settings())
     }

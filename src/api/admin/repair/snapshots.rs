@@ -33,7 +33,7 @@ async fn dump(daemon: State<Arc<Daemon>>) -> Result<impl IntoResponse, ApiError>
 async fn load(State(daemon): State<Arc<Daemon>>, body: Body) -> Answer<Loaded> {
     let (done, outcome) = oneshot::channel();
     // A task of its own, so that the peers are told even if the client hangs up.
-    daemon.tasks.clone().spawn(async move { _ = done.send(load_and_tell(&daemon, body).await) });
+    daemon.tasks.clone().spawn(async move { _ = done.send(upload(&daemon, body).await) });
     match outcome.await.map_err(|_| ApiError::unavailable("the daemon is stopping"))? {
         Ok(loaded) => Ok(Json(loaded)),
         Err(DumpError::Store(error)) => Err(error.into()),
@@ -41,14 +41,10 @@ async fn load(State(daemon): State<Arc<Daemon>>, body: Body) -> Answer<Loaded> {
     }
 }
 
-async fn load_and_tell(daemon: &Daemon, body: Body) -> Result<Loaded, DumpError> {
-    let mut upload = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    let loaded = dump::load(&daemon.local.config, &*daemon.store, &mut upload).await;
-    // Loaded objects fire no hook, so only a sync takes them further.
-    for peer in daemon.peers.values() {
-        peer.owe("a dump was loaded").await?;
-    }
+async fn upload(daemon: &Daemon, body: Body) -> Result<Loaded, DumpError> {
+    let mut dump = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+    let loaded = daemon.load(&mut dump).await;
     // A client that is still sending would see a broken connection in place of the reason.
-    tokio::io::copy(&mut upload, &mut tokio::io::sink()).await.ok();
+    tokio::io::copy(&mut dump, &mut tokio::io::sink()).await.ok();
     loaded
 }
