@@ -9,3 +9,4 @@ mod convergence;
 mod dumps;
 mod healing;
 mod stage;
+mod upgrade;
