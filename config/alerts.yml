@@ -63,8 +63,8 @@ groups:
         expr: rabl_parked_items > 0
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} could not apply {{ $value }} items from {{ $labels.peer }}"
-          mend: "`rablctl parked list` gives the reasons. Mend them, then `rablctl parked retry`."
+          summary: "{{ $labels.instance }} has parked {{ $value }} items of its link with {{ $labels.peer }}"
+          mend: "`rablctl parked list` gives the reasons. Mend them, then `rablctl parked retry` or `discard`."
 
       - alert: RablClockSkew
         expr: abs(rabl_clock_skew_seconds) > 5

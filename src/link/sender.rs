@@ -113,6 +113,12 @@ impl<N> Sender<N> {
         self.throttle = Throttle::new(bytes_per_second);
     }
 
+    /// Counts bytes that go by another way against the limit, and says when they are paid for.
+    pub fn charge(&mut self, bytes: usize, now_us: u64) -> u64 {
+        self.throttle.spend(bytes, now_us);
+        self.throttle.ready_at()
+    }
+
     /// How large to cut pieces. Under a limit they are small, so that none holds the link for long.
     pub fn piece_bytes(&self, max_message_bytes: usize) -> usize {
         let largest = max_message_bytes - OVERHEAD_BYTES;

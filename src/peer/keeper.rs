@@ -6,14 +6,12 @@ use super::Peer;
 use crate::{
     config::PeerConfig,
     link::Ledger,
-    store::{Local, ParkedItem, Result, blocking},
+    store::{Local, Result, blocking},
 };
 
 /// After a crash, about this much is sent again.
 const INTERVAL: Duration = Duration::from_millis(500);
 const ROUNDS_BETWEEN_RETRIES: u32 = 4;
-const RETRY_OBJECTS: usize = 2000;
-const RETRY_BYTES: usize = 8 << 20;
 
 fn record_name(peer: &str) -> String {
     format!("peer.{peer}")
@@ -80,34 +78,5 @@ impl Peer {
         }
         *saved = ledger;
         Ok(())
-    }
-
-    /// Tries the objects that wait for an operator, a page at a time, and goes on while any get in.
-    async fn retry_waiting(self: &Arc<Self>, after: &mut u64) -> Result<()> {
-        loop {
-            let (peer, start) = (self.clone(), *after);
-            let (items, next) = blocking(move || -> Result<_> {
-                let (mut items, mut bytes) = (Vec::new(), 0);
-                for (seen, pair) in peer.local.parking.shelf.after(start).enumerate() {
-                    let (number, parked) = pair?;
-                    if let ParkedItem::Object(refused) = &parked.item {
-                        bytes += refused.object.size();
-                        if refused.waiting && parked.peer == peer.name {
-                            items.push((number, parked));
-                        }
-                    }
-                    if seen >= RETRY_OBJECTS || bytes >= RETRY_BYTES {
-                        return Ok((items, number));
-                    }
-                }
-                Ok((items, 0))
-            })
-            .await?;
-            *after = next;
-            let tried = items.len();
-            if self.retry_all(items).await?.len() == tried {
-                return Ok(());
-            }
-        }
     }
 }

@@ -124,10 +124,6 @@ impl Meters {
             &self.question_bytes,
         ]
     }
-
-    pub fn latencies(&self) -> [&Latency; 3] {
-        [&self.queue_latency, &self.put_latency, &self.commit_to_receipt]
-    }
 }
 
 impl Count {

@@ -14,6 +14,7 @@ mod consumer;
 mod control;
 mod keeper;
 mod meters;
+mod parking;
 mod publisher;
 mod questions;
 mod reader;
@@ -21,6 +22,7 @@ mod route;
 mod state;
 mod status;
 mod unpack;
+mod wait;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -67,6 +69,8 @@ pub struct Peer {
     saved: Mutex<Ledger>,
     /// Held to bring a repair into the bulk lane, so that only one is packed for each free place.
     repairing: tokio::sync::Mutex<()>,
+    /// Held by the question or answer that waits for the bandwidth limit.
+    paying: tokio::sync::Mutex<()>,
     calls: Mutex<questions::Calls>,
 }
 
@@ -104,6 +108,7 @@ impl Peer {
             changed: watch::Sender::new(()),
             offered: Notify::new(),
             repairing: tokio::sync::Mutex::default(),
+            paying: tokio::sync::Mutex::default(),
             calls: Mutex::default(),
             config,
             ports,
@@ -156,56 +161,6 @@ impl Peer {
         port.topology.set_up(&connection).await?;
         connection.close().await;
         Ok(Some(port.topology.queue()))
-    }
-
-    /// Resolves once the peer has applied everything written here before the call, and any sync
-    /// owed for that has run. It fails while the peer has parked any of our objects.
-    pub async fn wait(self: &Arc<Self>) -> Result<(), String> {
-        if !self.config.direction.sends() {
-            return Ok(());
-        }
-        self.store.settle().await.map_err(|error| error.to_string())?;
-        let head = self.local.log.head().offset;
-        // Old receipts do not show that the peer has since lost its data, or what it has parked.
-        self.exchange_heartbeats().await;
-        self.store.others_delivered(&self.name).await.map_err(|error| error.to_string())?;
-        let owed = self
-            .until(|state| (state.sender.cursor() >= head).then(|| state.ledger.debt().cloned()))
-            .await;
-        let repaid = |state: &State| owed.as_ref().is_none_or(|debt| state.ledger.has_repaid(debt));
-        let parked = self.until(|state| repaid(state).then(|| state.presence.parked())).await;
-        match parked.count {
-            0 => Ok(()),
-            count => Err(format!(
-                "{} has parked {count} of this site's objects, such as {}; see `rablctl parked list` there",
-                self.name,
-                parked.example.unwrap_or_default()
-            )),
-        }
-    }
-
-    /// Resolves once the peer has taken in everything written here before the call.
-    pub async fn drained(&self) -> Result<()> {
-        if self.config.direction.sends() {
-            self.store.settle().await?;
-            let head = self.local.log.head().offset;
-            self.until(|state| (state.sender.cursor() >= head).then_some(())).await;
-        }
-        Ok(())
-    }
-
-    /// Resolves when the peer is there and neither side has paused or refused the link.
-    pub async fn usable(&self) {
-        self.until(|state| state.is_usable(steady_us()).then_some(())).await;
-    }
-
-    /// Resolves when a sync is owed and the link is usable.
-    pub async fn owed(&self) -> Debt {
-        let sends = self.config.direction.sends();
-        self.until(|state| {
-            state.ledger.debt().filter(|_| sends && state.is_usable(steady_us())).cloned()
-        })
-        .await
     }
 
     pub fn debt(&self) -> Option<Debt> {

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use super::Peer;
 use crate::{
-    clock::{random_id, steady_us},
+    clock::{random_id, sleep_until, steady_us},
     object::Site,
     wire::{self, Body},
 };
@@ -26,10 +26,14 @@ const FIRST_REPEAT: Duration = Duration::from_secs(1);
 const SLOWEST_REPEAT: Duration = Duration::from_secs(4);
 const MAX_ANSWERING: usize = 64;
 const REMEMBERED_ANSWERS: usize = 32;
+/// Lets a waiting piece go between two instalments. The limit's burst makes up for the pause.
+const GIVE_WAY_US: u64 = 20_000;
 
 /// A question is repeated until it is answered, so its handler may, rarely, run more than once.
 pub trait Question: Serialize + DeserializeOwned + Send + Sync + 'static {
     const TOPIC: &'static str;
+    /// Whether it and its answer wait for the link's bandwidth limit.
+    const IS_BULK: bool = false;
     type Answer: Serialize + DeserializeOwned + Send + 'static;
 }
 
@@ -42,11 +46,15 @@ pub enum AskError {
 }
 
 type Reply = Result<Bytes, String>;
-type Handler = Box<dyn Fn(Arc<Peer>, Bytes) -> BoxFuture<'static, Reply> + Send + Sync>;
+
+struct Handler {
+    answer: Box<dyn Fn(Arc<Peer>, Bytes) -> BoxFuture<'static, Reply> + Send + Sync>,
+    is_bulk: bool,
+}
 
 /// How this daemon answers each topic.
 #[derive(Default)]
-pub struct Answers(RwLock<HashMap<&'static str, Handler>>);
+pub struct Answers(RwLock<HashMap<&'static str, Arc<Handler>>>);
 
 impl Answers {
     /// `handler` gets the link that the question came over.
@@ -54,11 +62,13 @@ impl Answers {
     where
         F: Future<Output = Result<Q::Answer, String>> + Send + 'static,
     {
-        let handler = move |peer, payload: Bytes| {
+        let answer = move |peer, payload: Bytes| {
             let answering = unpack(&payload).map(|question| handler(peer, question));
             async move { pack(&answering?.await?) }.boxed()
         };
-        self.0.write().insert(Q::TOPIC, Box::new(handler));
+        self.0
+            .write()
+            .insert(Q::TOPIC, Arc::new(Handler { answer: Box::new(answer), is_bulk: Q::IS_BULK }));
     }
 }
 
@@ -111,6 +121,7 @@ impl Peer {
             .seal(Body::Question { id, topic: Q::TOPIC.into() }, pack(question).map_err(failed)?);
         self.calls.lock().asked.insert(id, reply);
         let _call = Call(self.clone(), id);
+        self.pay_for(&message, Q::IS_BULK).await;
         let keep_asking = async {
             let mut pause = FIRST_REPEAT;
             loop {
@@ -127,6 +138,7 @@ impl Peer {
                 self.ports[route].post(Some(&node), message.clone());
                 tokio::time::sleep(pause).await;
                 pause = SLOWEST_REPEAT.min(pause * 2);
+                self.pay_for(&message, Q::IS_BULK).await;
             }
         };
         tokio::select! {
@@ -150,35 +162,56 @@ impl Peer {
         payload: Bytes,
     ) {
         let mut calls = self.calls.lock();
-        if let Some((_, message)) = calls.answered.iter().find(|(answered, _)| *answered == id) {
-            return self.ports[index].post(Some(&node), message.clone());
-        }
         if calls.answering.contains(&id) || calls.answering.len() >= MAX_ANSWERING {
             return;
         }
         calls.answering.push(id);
+        let earlier = calls.answered.iter().find(|(answered, _)| *answered == id);
+        let earlier = earlier.map(|(_, message)| message.clone());
         drop(calls);
-        let call = Call(self.clone(), id);
+        let (call, handler) = (Call(self.clone(), id), self.answers.0.read().get(&*topic).cloned());
         self.tasks.spawn(async move {
             let peer = &call.0;
-            let answering = peer
-                .answers
-                .0
-                .read()
-                .get(topic.as_str())
-                .map(|handler| handler(peer.clone(), payload));
-            let reply = match answering {
-                Some(answering) => answering.await,
-                None => Err(format!("it does not know the question {topic:.64?}; upgrade it")),
+            let message = match (earlier, &handler) {
+                (Some(message), _) => message,
+                (None, Some(handler)) => {
+                    peer.remember(id, (handler.answer)(peer.clone(), payload).await)
+                }
+                (None, None) => peer.remember(
+                    id,
+                    Err(format!("it does not know the question {topic:.64?}; upgrade it")),
+                ),
             };
-            let message = peer
-                .seal(Body::Answer { id, error: reply.clone().err() }, reply.unwrap_or_default());
+            peer.pay_for(&message, handler.is_some_and(|handler| handler.is_bulk)).await;
             peer.meters.question_bytes.add(message.len() as u64);
-            peer.ports[index].post(Some(&node), message.clone());
-            let mut calls = peer.calls.lock();
-            calls.answered.push_front((id, message));
-            calls.answered.truncate(REMEMBERED_ANSWERS);
+            peer.ports[index].post(Some(&node), message);
         });
+    }
+
+    /// Seals an answer, and keeps it in case the question is repeated.
+    fn remember(&self, id: u64, reply: Reply) -> Bytes {
+        let body = Body::Answer { id, error: reply.clone().err() };
+        let message = self.seal(body, reply.unwrap_or_default());
+        let mut calls = self.calls.lock();
+        calls.answered.push_front((id, message.clone()));
+        calls.answered.truncate(REMEMBERED_ANSWERS);
+        message
+    }
+
+    /// Waits until the bandwidth limit allows a message. It pays a piece's worth at a time, so that
+    /// live changes are not held up for all of it.
+    async fn pay_for(&self, message: &[u8], is_bulk: bool) {
+        let is_limited = || is_bulk && self.state.lock().sender.bandwidth().is_some();
+        if !is_limited() {
+            return;
+        }
+        let (mut due, _turn) = (message.len(), self.paying.lock().await);
+        while due > 0 && is_limited() {
+            let instalment = due.min(self.state.lock().sender.piece_bytes(MAX_QUESTION_BYTES));
+            let paid_us = self.state.lock().sender.charge(instalment, steady_us());
+            sleep_until(Some(paid_us + GIVE_WAY_US)).await;
+            due -= instalment;
+        }
     }
 }
 

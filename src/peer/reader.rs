@@ -193,12 +193,10 @@ impl Peer {
                 Err(Some(Found::Missing)) => continue,
                 Err(Some(Found::Damaged(id))) => {
                     // Another site may hold a good copy, and only a sync can find out.
-                    let (bucket, problem) =
-                        (id.bucket.clone(), StoreError::Damaged(id.into()).to_string());
-                    tracing::error!(peer = %self.name, "a write cannot be sent: {problem}");
+                    let bucket = Some(id.bucket.clone());
+                    self.park_unsent(vec![id]).await?;
                     self.update(|state| {
-                        state.ledger.owe(Some(bucket), "an object to be sent is damaged");
-                        state.last_send_error = Some(problem);
+                        state.ledger.owe(bucket, "an object to be sent is damaged")
                     });
                     continue;
                 }

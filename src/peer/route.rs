@@ -94,12 +94,14 @@ impl Peer {
             let began = std::time::Instant::now();
             let Err(error) = self.run_route(index).await;
             self.update(|state| {
-                let latest = if self.ports[index].is_home {
-                    &mut state.last_send_error
-                } else {
-                    &mut state.last_receive_error
+                let route = &mut state.routes[index];
+                let latest = match (route.has_opened, self.ports[index].is_home) {
+                    // Sites never start together, so an error at the start is not kept.
+                    (false, _) => &mut None,
+                    (true, true) => &mut state.last_send_error,
+                    (true, false) => &mut state.last_receive_error,
                 };
-                report(&self.name, &mut state.routes[index].error, latest, error);
+                report(&self.name, &mut route.error, latest, error);
             });
             if began.elapsed() > 5 * HEARTBEAT_INTERVAL {
                 retry.reset();
@@ -122,14 +124,7 @@ impl Peer {
         let _opened = Opened(self, index);
         self.update(|state| {
             let own = &mut state.routes[index];
-            own.open = Some(route.clone());
-            let passed = own.error.take();
-            // Sites never start at the same moment, so errors before the first connection are no news.
-            if !std::mem::replace(&mut own.has_opened, true) {
-                for latest in [&mut state.last_send_error, &mut state.last_receive_error] {
-                    latest.take_if(|latest| passed.as_ref() == Some(latest));
-                }
-            }
+            (own.open, own.has_opened, own.error) = (Some(route.clone()), true, None);
         });
 
         let send_letters = async {

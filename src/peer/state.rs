@@ -30,6 +30,7 @@ pub(super) struct Note {
 pub(super) struct RouteState {
     pub open: Option<Arc<Route>>,
     pub has_opened: bool,
+    /// Why it is not open.
     pub error: Option<String>,
     /// When the peer last said, on this broker, that it was taking our messages.
     pub flowing_us: Option<u64>,

@@ -61,6 +61,9 @@ pub struct ProducerStatus {
     pub sync_owed: Option<String>,
     /// How many of our objects the peer has parked.
     pub parked_there: u64,
+    /// How many are parked here, because they were damaged before they could be sent.
+    #[serde(default)]
+    pub parked_unsent: u64,
     pub last_error: Option<String>,
 }
 
@@ -81,6 +84,15 @@ pub struct ConsumerStatus {
     pub brokers: usize,
     pub parked: Tally,
     pub last_error: Option<String>,
+}
+
+impl PeerStatus {
+    /// How many items are parked here for this link.
+    pub fn parked(&self) -> u64 {
+        let received =
+            self.consumer.iter().map(|consumer| consumer.parked.messages + consumer.parked.objects);
+        received.chain(self.producer.iter().map(|producer| producer.parked_unsent)).sum()
+    }
 }
 
 impl Peer {
@@ -154,7 +166,8 @@ impl Peer {
             bandwidth: state.sender.bandwidth(),
             sync_owed: state.ledger.debt().map(|debt| debt.reason.clone()),
             parked_there: state.presence.parked().count,
-            last_error: state.last_send_error.clone(),
+            parked_unsent: self.local.parking.tally(&self.name).unsent,
+            last_error: route.error.clone().or_else(|| state.last_send_error.clone()),
         }
     }
 
@@ -170,8 +183,14 @@ impl Peer {
             brokers_up,
             brokers: self.config.brokers.len(),
             parked,
-            last_error: state.last_receive_error.clone(),
+            last_error: self.consuming_error(state).or(state.last_receive_error.as_ref()).cloned(),
         }
+    }
+
+    /// What now keeps us from one of the peer's brokers.
+    fn consuming_error<'a>(&self, state: &'a State) -> Option<&'a String> {
+        let mut away = state.routes.iter().zip(&self.ports).filter(|(_, port)| !port.is_home);
+        away.find_map(|(route, _)| route.error.as_ref().or(route.consumer_error.as_ref()))
     }
 
     fn problems(&self, state: &State, status: &PeerStatus, steady_us: u64) -> Vec<String> {
@@ -225,9 +244,7 @@ impl Peer {
             .as_ref()
             .is_some_and(|consumer| consumer.state == ConsumerState::Disconnected)
         {
-            let mut away = state.routes.iter().zip(&self.ports).filter(|(_, port)| !port.is_home);
-            let error =
-                away.find_map(|(route, _)| route.error.as_ref().or(route.consumer_error.as_ref()));
+            let error = self.consuming_error(state);
             problems.push(format!("cannot consume from {name}: {}", cause(error)));
         }
         if !status.reachable {

@@ -49,10 +49,6 @@ fn export_link(link: &Link) {
                 producer.sync_owed.is_some(),
             )
         });
-    let parked = status
-        .consumer
-        .as_ref()
-        .map_or(0, |consumer| consumer.parked.messages + consumer.parked.objects);
     let (eta_seconds, percent) =
         match link.forecast.filter(|forecast| forecast.outlook != Outlook::KeepingUp) {
             Some(forecast) if forecast.outlook == Outlook::NotCatchingUp => {
@@ -83,7 +79,7 @@ fn export_link(link: &Link) {
             percent.unwrap_or(f64::NAN) / 100.0,
         ),
         ("sync_owed", "1 if a sync must run before the peer has everything.", sync_owed.into()),
-        ("parked_items", "The peer's messages and objects that are parked here.", parked as f64),
+        ("parked_items", "Items parked here for the link.", status.parked() as f64),
         (
             "clock_skew_seconds",
             "The peer's clock less ours.",

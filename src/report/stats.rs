@@ -92,13 +92,9 @@ impl Figures {
             add(count.name, count.get());
         }
         let producers = || links.iter().filter_map(|(status, _)| status.producer.as_ref());
-        let consumers = links.iter().filter_map(|(status, _)| status.consumer.as_ref());
         add("backlog", producers().map(|producer| producer.backlog).sum());
         add("backlog_bytes", producers().map(|producer| producer.backlog_bytes).sum());
-        add(
-            "parked",
-            consumers.map(|consumer| consumer.parked.messages + consumer.parked.objects).sum(),
-        );
+        add("parked", links.iter().map(|(status, _)| status.parked()).sum());
         let skews = links.iter().filter_map(|(status, _)| status.clock_skew_seconds);
         let merged = |pick: fn(&Meters) -> &Latency| {
             let histograms = links.iter().map(|(_, meters)| pick(meters).snapshot());

@@ -107,7 +107,7 @@ impl Reporter {
             forecast: trend.forecast(&reading),
             recent: trend.recent,
             heard: Heard::from(&reading.peer, None),
-            sync: self.daemon.sync.running(&reading.peer.name).map(|(_, progress)| progress),
+            sync: self.daemon.sync.progress(&reading.peer.name),
             sync_error: self.daemon.sync.last_error(&reading.peer.name),
             status: reading.status,
         }

@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 
 use super::{
+    error::SyncError,
     report::Purpose,
-    run::{PATIENCE, Run, SyncError},
+    run::{PATIENCE, Run},
 };
 use crate::{object::Site, peer::Peer};
 

@@ -10,7 +10,9 @@
 //!
 //! A run keeps nothing across a restart. Its repairs are durable, so the next one finds less.
 
+mod answers;
 pub mod compare;
+mod error;
 mod link;
 mod questions;
 mod repair;
@@ -23,16 +25,16 @@ mod upkeep;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use compare::{Policy, Scope};
+use error::Result;
+pub use error::SyncError;
 use link::Link;
 use questions::{Begin, Outcome};
 pub use report::{Difference, Progress, Purpose, Report, Stage, Terms};
-pub use run::SyncError;
-use run::{PATIENCE, Result, Run};
+use run::{PATIENCE, Run};
 use side::Side;
 
 use crate::{
     clock::random_id,
-    link::Debt,
     object::Site,
     peer::{Answers, Peer, Peers},
     retry::Retry,
@@ -119,10 +121,9 @@ impl Syncer {
         }
     }
 
-    /// The run that is under way with a peer.
-    pub fn running(&self, peer: &str) -> Option<(Purpose, Progress)> {
-        let run = self.links.get(peer)?.run.lock().clone()?;
-        Some((run.terms.purpose, run.overall()))
+    /// How far the run with a peer has come, if there is one.
+    pub fn progress(&self, peer: &str) -> Option<Progress> {
+        Some(self.links.get(peer)?.run.lock().as_ref()?.overall())
     }
 
     /// Why the last owed or scheduled sync with a peer failed, until one succeeds.
@@ -229,7 +230,8 @@ impl Syncer {
         terms: Terms,
         is_guest: bool,
     ) -> Result<Arc<Run>> {
-        let (debt, direction) = (peer.debt(), peer.config.direction);
+        let (debt, direction) =
+            (peer.debt().filter(|debt| terms.repay(debt)), peer.config.direction);
         let hooks =
             self.store.hooks().await?.into_iter().filter(|hook| terms.covers(hook)).collect();
         Ok(Arc::new(Run {
@@ -257,11 +259,7 @@ impl Syncer {
         Side { syncer: self, run, scope: &scope }.work().await?;
         if purpose.repairs() {
             self.pass_on_regained(&run.peer.name).await?;
-            let is_covered = |debt: &&Debt| match &debt.buckets {
-                Some(owed) => owed.iter().all(|bucket| run.terms.covers(bucket)),
-                None => buckets.is_none(),
-            };
-            let repaid = run.debt.as_ref().filter(is_covered).map(|debt| run.peer.repay(debt));
+            let repaid = run.debt.as_ref().map(|debt| run.peer.repay(debt));
             if repaid.is_some() || buckets.is_none() {
                 self.links[&run.peer.name].last_error.lock().take();
             }

@@ -6,10 +6,10 @@ use futures_util::{Stream, TryStreamExt};
 use tokio::sync::Semaphore;
 
 use super::{
-    compare::{Lack, Outline},
+    compare::{Lack, Outline, Scope},
+    error::Result,
     questions::Offer,
-    run::Result,
-    side::Side,
+    run::Run,
 };
 use crate::{
     clock::{micros, now_us},
@@ -43,7 +43,12 @@ pub(super) async fn in_flight<F: Future<Output = Result<()>>>(
     handling.await
 }
 
-impl Side<'_> {
+pub(super) struct Repairer<'a> {
+    pub run: &'a Run,
+    pub scope: &'a Scope,
+}
+
+impl Repairer<'_> {
     /// Sends objects without offering them first.
     pub async fn seed(&self, objects: Batch) -> Result<()> {
         self.settle(objects.into_iter().map(|object| (object, Lack::Missing)).collect()).await;

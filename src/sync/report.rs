@@ -1,11 +1,14 @@
 //! What a run is asked to do, how far it has come, and what it found.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::compare::{Barrier, Lack};
-use crate::object::{Bucket, Name, ObjectId, Site};
+use crate::{
+    link::Debt,
+    object::{Bucket, Name, ObjectId, Site},
+};
 
 const MAX_LISTED_KEYS: usize = 1000;
 /// Three lists fit in one answer.
@@ -42,6 +45,12 @@ pub struct Terms {
 impl Terms {
     pub fn covers(&self, bucket: &Bucket) -> bool {
         self.buckets.as_ref().is_none_or(|buckets| buckets.contains(bucket))
+    }
+
+    /// Whether a run on these terms brings the peer all that `debt` stands for.
+    pub fn repay(&self, debt: &Debt) -> bool {
+        let covers_all = |owed: &BTreeSet<Bucket>| owed.iter().all(|bucket| self.covers(bucket));
+        self.purpose.repairs() && debt.buckets.as_ref().map_or(self.buckets.is_none(), covers_all)
     }
 }
 
@@ -110,7 +119,7 @@ pub(super) struct Findings {
     /// How many of this side's objects are parked there, if not all that were sent were checked.
     pub parked: u64,
     pub others: Listing,
-    /// This side's own damaged copies. After a repair, those that are still damaged.
+    /// This side's own damaged copies. After a repair, those not seen to be mended.
     pub damaged: Listing,
 }
 
@@ -190,7 +199,10 @@ impl Report {
         Self {
             peer: peer.clone(),
             parked,
-            ok: parked == 0 && keys.values().all(|key| key.repaired || key.barrier.is_some()),
+            ok: parked == 0
+                && own.damaged.count == 0
+                && theirs.damaged.count == 0
+                && keys.values().all(|key| key.repaired || key.barrier.is_some()),
             buckets,
             objects: own.objects,
             peer_objects: theirs.objects,

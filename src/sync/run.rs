@@ -7,53 +7,23 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     compare::Policy,
+    error::{Result, SyncError},
     questions::{During, Follow, Step},
     report::{Findings, Progress, Purpose, Stage, Terms},
     survey::Survey,
 };
-use crate::{
-    link::Debt,
-    object::Site,
-    peer::{AskError, Peer},
-    store::StoreError,
-};
+use crate::{link::Debt, object::Site, peer::Peer};
 
 /// How long a run outlasts a silent peer or a stopped link.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const FETCH_BYTES: usize = 4 << 20;
 /// For an answer that takes work. Meanwhile [`Run::follow`] notices a peer that has gone.
 const SLOWEST_ANSWER: Duration = Duration::from_secs(600);
-
-#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
-pub enum SyncError {
-    /// A new run can start at once, and keeps the repairs that this one made.
-    #[error("{0}")]
-    Interrupted(String),
-    #[error("{0}")]
-    Failed(String),
-}
-
-pub(super) type Result<T> = std::result::Result<T, SyncError>;
-
-impl From<StoreError> for SyncError {
-    fn from(error: StoreError) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-impl From<AskError> for SyncError {
-    fn from(error: AskError) -> Self {
-        match error {
-            AskError::Silent(_) => Self::Interrupted(error.to_string()),
-            AskError::Failed(..) => Self::Failed(error.to_string()),
-        }
-    }
-}
 
 pub(super) struct Run {
     pub id: u64,
@@ -63,7 +33,7 @@ pub(super) struct Run {
     pub node: Site,
     /// The other side began it.
     pub is_guest: bool,
-    /// What the link owed before `policy` was read.
+    /// What the link owed before `policy` was read, if this run repays it.
     pub debt: Option<Debt>,
     pub policy: Policy,
     pub progress: watch::Sender<Progress>,

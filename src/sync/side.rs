@@ -9,10 +9,11 @@ use tokio::time::Instant;
 use super::{
     Syncer,
     compare::{Descent, Lack, Scope},
-    questions::{FETCH_BYTES, FEW_OBJECTS, Glance, Holds, Sums},
-    repair::{Batch, in_flight},
+    error::Result,
+    questions::{FEW_OBJECTS, Glance, Holds, Sums},
+    repair::{Batch, Repairer, in_flight},
     report::{Listing, Stage},
-    run::{Result, Run},
+    run::{FETCH_BYTES, Run},
     survey::Survey,
 };
 use crate::{
@@ -31,15 +32,16 @@ pub(super) struct Side<'a> {
 
 impl Side<'_> {
     pub async fn work(&self) -> Result<()> {
-        let Self { run, .. } = self;
+        let (run, repairer) = (self.run, self.repairer());
         run.peer.drained().await?;
         run.enter(Stage::Starting, None);
         run.peer_reaches(Stage::Starting).await;
         let survey = self.scan().await?;
+        self.park_damage().await?;
         run.enter(Stage::Comparing, None);
         if run.terms.purpose.lists_others() || self.scope.sends_anything() {
             run.peer_reaches(Stage::Comparing).await;
-            in_flight(self.unmatched(&survey), |batch| self.repair(batch)).await?;
+            in_flight(self.unmatched(&survey), |batch| repairer.repair(batch)).await?;
         }
         run.enter(Stage::Confirming, None);
         run.peer_reaches(Stage::Confirming).await;
@@ -83,8 +85,20 @@ impl Side<'_> {
             }
             run.survey.get_or_init(|| Arc::new(survey));
         };
-        in_flight(seeds, |objects| self.seed(objects)).await?;
+        let repairer = self.repairer();
+        in_flight(seeds, |objects| repairer.seed(objects)).await?;
         Ok(run.survey.get().expect("the scan has ended").clone())
+    }
+
+    /// A damaged object may hold the very write that the link owes, and the repair would hide its loss.
+    async fn park_damage(&self) -> Result<()> {
+        let mut ids = self.run.findings.lock().damaged.ids();
+        ids.retain(|id| self.run.debt.is_some() && self.scope.barrier(&id.bucket).is_none());
+        Ok(self.run.peer.park_unsent(ids).await?)
+    }
+
+    fn repairer(&self) -> Repairer<'_> {
+        Repairer { run: self.run, scope: self.scope }
     }
 
     fn may_send(&self, found: &Found) -> bool {
@@ -171,7 +185,8 @@ impl Side<'_> {
         let (mut ids, mut lacked) = (&sent[..], HashSet::new());
         while !ids.is_empty() {
             let objects = self.fetch_next(&mut ids).await?;
-            lacked.extend(self.lacked(objects).await?.into_iter().map(|(object, _)| object.id));
+            let still_lacked = self.repairer().lacked(objects).await?;
+            lacked.extend(still_lacked.into_iter().map(|(object, _)| object.id));
         }
         let (mut ids, mut still_damaged) = (&damaged[..], Listing::default());
         while !ids.is_empty() {
@@ -181,6 +196,7 @@ impl Side<'_> {
                 }
             }
         }
+        still_damaged.count += findings.damaged.count - damaged.len() as u64;
         let producer = self.run.peer.status().await.producer;
         let unchecked = producer.filter(|_| findings.repairable.count > sent.len() as u64);
         let mut findings = self.run.findings.lock();

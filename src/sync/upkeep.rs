@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Link, Purpose, Syncer, Terms,
-    run::{Result, Run, SyncError},
+    error::{Result, SyncError},
+    run::Run,
 };
 use crate::{
     clock::{micros, now_us},

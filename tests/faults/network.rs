@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::start_both;
-use crate::support::{Load, eventually, linked_pair, noise, pair_across_wan};
+use crate::support::{Load, Site, eventually, linked_pair, noise, pair_across_wan, settle};
 
 #[test]
 fn a_silent_link_shows_as_dead_with_true_lag_and_then_recovers() {
@@ -34,6 +34,23 @@ fn a_silent_link_shows_as_dead_with_true_lag_and_then_recovers() {
     load.finish().assert_replicated(&[&london, &paris]);
     assert_eq!((london.lag(&paris), london.backlog(&paris)), (Duration::ZERO, 0));
     eventually("both are healthy", || london.is_healthy() && paris.is_healthy());
+}
+
+#[test]
+fn an_error_from_before_the_first_connection_is_forgotten_and_a_later_one_is_kept() {
+    let (mut london, mut paris, wan) = pair_across_wan();
+    let error =
+        |site: &Site, peer: &Site| site.link_status(peer)["consumer"]["last_error"].is_string();
+    london.start();
+    eventually("the peer's absence shows", || error(&london, &paris));
+    paris.start();
+    settle(&[&london, &paris]);
+    assert!(!error(&london, &paris));
+
+    wan.reset_connections();
+    eventually("the break shows", || error(&london, &paris));
+    settle(&[&london, &paris]);
+    assert!(error(&london, &paris));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use rabl::wire::{self, MAX_PAYLOAD_BYTES, VERSION};
 
 use crate::assert_within_memory_cap;
 use crate::forge::{Forger, plain_parcel, sample_object, seal};
-use crate::support::{Broker, Site, running_pair, settle};
+use crate::support::{Broker, Site, linked_pair, running_pair, settle};
 
 /// Puts the messages in Paris's queue, checks that Paris survives them and goes on, and says how
 /// many it parked.
@@ -66,6 +66,24 @@ fn parcels_that_never_end_are_dropped() {
         let many_begun = (2..42).map(|number| forger.piece(number, 0, false, zeros.clone()));
         one_endless.chain(many_begun).collect()
     });
+}
+
+#[test]
+fn a_parcel_too_large_to_hold_is_parked_as_such_and_fails_wait() {
+    let (mut london, mut paris) = linked_pair();
+    paris.set("limits.max_object", "1 KiB").start();
+    london.start_hooked("users").put("users", "large", vec![0; 33 << 20]);
+    let complaint = london.ctl(&["wait", "--timeout", "90s"]).exits(1).stderr;
+    assert!(complaint.contains("raise limits.max_object"), "{complaint}");
+    assert_eq!([paris.stat("consume_fail"), paris.stat("decode_error")], [1, 0]);
+    assert!(paris.json(&["parked", "show", "1"])["object"].is_null());
+
+    paris.terminate().set("limits.max_object", "64 MiB").start();
+    paris.ctl(&["parked", "retry", "1"]).exits(1);
+    paris.ctl(&["sync"]).ok();
+    paris.ctl(&["parked", "discard", "1"]).ok();
+    london.wait();
+    assert_eq!(paris.get("users", "large").unwrap().len(), 33 << 20);
 }
 
 #[test]

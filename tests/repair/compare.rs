@@ -1,5 +1,7 @@
 //! `verify` and `sync`, as an operator runs them.
 
+use std::time::Instant;
+
 use reqwest::Method;
 use serde_json::json;
 
@@ -185,6 +187,21 @@ fn an_empty_site_is_seeded_and_then_verified_with_little_traffic() {
 }
 
 #[test]
+fn comparing_keeps_within_the_bandwidth_limit() {
+    const LIMIT: f64 = 20_000.0;
+    let (mut london, mut paris, mut rome) = chain();
+    london.set_peer(&paris, "bandwidth", LIMIT as i64);
+    start_all(&mut [&mut london, &mut paris, &mut rome]);
+    fill(&rome, 0..3000);
+    rome.wait();
+    let (before, started) = (london.stat("question_bytes"), Instant::now());
+    assert_eq!(report(&paris, "verify", &london, 1)["differences"], 3000);
+    let allowed = LIMIT * (started.elapsed().as_secs_f64() + 0.5);
+    let sent = (london.stat("question_bytes") - before) as f64;
+    assert!(3.0 * LIMIT < sent && sent < allowed, "{sent} bytes, where {allowed} were allowed");
+}
+
+#[test]
 fn a_schedule_repairs_with_no_operator() {
     let (mut london, mut paris, mut rome) = chain();
     paris.set("sync.every", "1s");
@@ -261,4 +278,38 @@ fn damage_is_found_and_repaired_from_a_peer_that_has_a_good_copy() {
         site.start();
     }
     assert!(london.ctl(&["sync"]).exits(1).text().contains("no good copy"));
+}
+
+#[test]
+fn a_write_damaged_before_it_was_sent_fails_wait_until_an_operator_has_seen_it() {
+    let (mut london, paris) = pair();
+    london.put(BUCKET, "ada", "Byron");
+    london.wait();
+    london.ctl(&["stop"]).ok();
+    london.put(BUCKET, "ada", "Lovelace");
+    damage(&mut london, "ada");
+    london.start().ctl(&["start"]).ok();
+    assert!(london.ctl(&["wait", "--timeout", "90s"]).exits(1).stderr.contains("damaged"));
+    // The sync has brought the older value back, so the sites agree and only the record tells.
+    assert_eq!(london.get_text(BUCKET, "ada").unwrap(), "Byron");
+    london.kill().start();
+    assert!(london.ctl(&["wait", "--timeout", "90s"]).exits(1).stderr.contains("damaged"));
+    assert_eq!(london.stat("parked"), 1);
+    assert!(london.ctl(&["parked", "list"]).ok().contains("users/ada"));
+    london.ctl(&["parked", "retry", "--all"]).exits(1);
+
+    london.put(BUCKET, "ada", "Lovelace");
+    london.ctl(&["parked", "discard", "--all"]).ok();
+    london.wait();
+    assert_eq!(paris.get_text(BUCKET, "ada").unwrap(), "Lovelace");
+}
+
+#[test]
+fn damage_that_an_owed_sync_cannot_send_fails_wait() {
+    let (mut london, mut paris) = linked_pair();
+    london.start().put(BUCKET, "ada", "Lovelace");
+    damage(&mut london, "ada");
+    paris.start();
+    london.start_hooked(BUCKET);
+    assert!(london.ctl(&["wait", "--timeout", "90s"]).exits(1).stderr.contains("damaged"));
 }

@@ -139,3 +139,28 @@ fn writes_that_a_restored_site_gets_back_go_on_to_a_third() {
     london.start();
     eventually("paris has it", || paris.get(BUCKET, "rescued").is_some());
 }
+
+#[test]
+fn three_sites_come_to_rest_though_one_refuses_its_own_lost_write() {
+    let (london, paris, mut rome) = open_triangle();
+    rome.ctl(&["start"]).ok();
+    let backup = Backup::take(&mut rome);
+    rome.put(BUCKET, "large", [0; 5000]);
+    rome.put(BUCKET, "small", "x");
+    rome.wait();
+    backup.restore(&mut rome);
+    rome.set("limits.max_object", "1 KiB").start();
+    eventually("both have offered it", || rome.stat("parked") == 2);
+
+    let sites = [&london, &paris, &rome];
+    let syncs = || sites.map(|site| site.log().matches("synced, because").count());
+    eventually("no sync runs or is owed", || {
+        let before = syncs();
+        let statuses = sites.map(|site| site.json(&["status"])["peers"].take());
+        let mut links = statuses.iter().flat_map(|peers| peers.as_array().unwrap());
+        links.all(|link| link["sync"].is_null() && link["producer"]["sync_owed"].is_null())
+            && syncs() == before
+    });
+    assert!(syncs().iter().sum::<usize>() < 20, "{:?}", syncs());
+    assert_eq!(rome.get_text(BUCKET, "small").unwrap(), "x");
+}

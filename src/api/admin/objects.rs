@@ -47,6 +47,12 @@ pub(super) fn routes() -> Router<Arc<Daemon>> {
     )
 }
 
+impl From<&ObjectId> for Named {
+    fn from(id: &ObjectId) -> Self {
+        Self { bucket: id.bucket.clone(), key: id.key.clone() }
+    }
+}
+
 impl Named {
     fn id(&self) -> ObjectId {
         self.bucket.key(&self.key)

@@ -1,4 +1,4 @@
-//! Messages and objects that could not be applied.
+//! What the links could not apply or send.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -19,9 +19,7 @@ use crate::{
     store::{self, Parked, ParkedItem, blocking},
 };
 
-pub const MAX_LISTED: usize = 10_000;
-const PAGE_ITEMS: usize = 2000;
-const PAGE_BYTES: usize = 8 << 20;
+const MAX_LISTED: usize = 10_000;
 const MAX_REASONS: usize = 20;
 
 #[derive(Serialize, Deserialize)]
@@ -93,30 +91,16 @@ pub(super) fn routes() -> Router<Arc<Daemon>> {
 }
 
 impl Row {
-    fn new(number: u64, parked: &Parked) -> Self {
-        let refused = match &parked.item {
-            ParkedItem::Object(refused) => Some(refused),
-            ParkedItem::Message { .. } => None,
-        };
+    fn new(number: u64, Parked { peer, time_us, item }: &Parked) -> Self {
         Self {
             number,
-            peer: parked.peer.clone(),
-            time: rfc3339(parked.time_us),
-            object: refused.map(|refused| Named {
-                bucket: refused.object.id.bucket.clone(),
-                key: refused.object.id.key.clone(),
-            }),
-            bytes: size(parked),
-            reason: parked.reason().into(),
-            waiting: refused.is_some_and(|refused| refused.waiting),
+            peer: peer.clone(),
+            time: rfc3339(*time_us),
+            object: item.id().map(Into::into),
+            bytes: item.size(),
+            reason: item.reason().into(),
+            waiting: item.is_waiting(),
         }
-    }
-}
-
-fn size(parked: &Parked) -> usize {
-    match &parked.item {
-        ParkedItem::Object(refused) => refused.object.size(),
-        ParkedItem::Message { bytes, .. } => bytes.len(),
     }
 }
 
@@ -145,6 +129,7 @@ async fn show(daemon: State<Arc<Daemon>>, Path(number): Path<u64>) -> Answer<Det
             (refused.object.siblings.iter().map(Into::into).collect(), None)
         }
         ParkedItem::Message { bytes, .. } => (Vec::new(), Some(STANDARD.encode(bytes))),
+        ParkedItem::Oversize { .. } | ParkedItem::Unsent(_) => (Vec::new(), None),
     };
     Ok(Json(Detail { row: Row::new(number, &parked), siblings, message_base64 }))
 }
@@ -178,7 +163,9 @@ async fn work_through<F: Future<Output = store::Result<Vec<(u64, String)>>>>(
     };
     let mut outcome = Outcome::default();
     loop {
-        let mut items = page(&daemon, after, last).await?;
+        let parking = daemon.local.parking.clone();
+        let mut items = blocking(move || parking.page(after)).await?;
+        items.retain(|(number, _)| *number <= last);
         let Some((end, _)) = items.last() else {
             return Ok(Json(outcome));
         };
@@ -190,23 +177,6 @@ async fn work_through<F: Future<Output = store::Result<Vec<(u64, String)>>>>(
         outcome.staying += staying.len();
         outcome.reasons.extend(staying.into_iter().take(MAX_REASONS - outcome.reasons.len()));
     }
-}
-
-async fn page(daemon: &Daemon, after: u64, last: u64) -> store::Result<Items> {
-    let parking = daemon.local.parking.clone();
-    blocking(move || {
-        let (mut items, mut bytes) = (Vec::new(), 0);
-        for item in parking.shelf.after(after).take(PAGE_ITEMS) {
-            let (number, parked) = item?;
-            if number > last || bytes >= PAGE_BYTES {
-                break;
-            }
-            bytes += size(&parked);
-            items.push((number, parked));
-        }
-        Ok(items)
-    })
-    .await
 }
 
 async fn retry(daemon: Arc<Daemon>, items: Items) -> store::Result<Vec<(u64, String)>> {

@@ -71,6 +71,6 @@ async function refreshParked() {
   /** @type {{held: number, items: import("./api.js").Parked[]}} */
   const { held, items } = await call(`parked?limit=${ROWS}`);
   drawTable("#parked", items.map(({ number: id, peer, object, bytes, reason }) =>
-    [String(id), object ? path(object) : `message, ${size(bytes)}`, peer, reason]));
+    [String(id), object ? path(object) : bytes ? `message, ${size(bytes)}` : "message", peer, reason]));
   drawTotal("#parked", items.length, held);
 }

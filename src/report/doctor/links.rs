@@ -24,7 +24,7 @@ pub(super) fn check(status: &Status, answers: &[SiteAnswer<Profile>]) -> Vec<Fin
     }
     findings.extend(status.targets.iter().map(check_target));
     if status.parked > 0 {
-        let detail = format!("{} items could not be applied here", status.parked);
+        let detail = format!("{} items could not be applied or sent", status.parked);
         findings.push(Finding::warning(
             "parked",
             detail,

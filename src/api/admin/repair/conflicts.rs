@@ -18,7 +18,7 @@ use crate::{
     store::{self, Conflict, ConflictLog, blocking},
 };
 
-pub const MAX_LISTED: usize = 10_000;
+const MAX_LISTED: usize = 10_000;
 const PREVIEW_BYTES: usize = 60;
 /// Discarding reads what it drops, so it goes this much at a time.
 const DISCARD_BYTES: usize = 8 << 20;
@@ -114,7 +114,7 @@ impl<Loser> Entry<Loser> {
         let Conflict { id: object, winner_origin, winner_time_us, recorded_us, .. } = conflict;
         Self {
             id,
-            name: Named { bucket: object.bucket.clone(), key: object.key.clone() },
+            name: object.into(),
             recorded: rfc3339(*recorded_us),
             loser,
             winner: Writer { origin: winner_origin.clone(), time: rfc3339(*winner_time_us) },
