@@ -5,7 +5,8 @@ use std::{net::Shutdown, os::fd::AsFd, sync::Arc, time::Duration};
 use async_compat::Compat;
 use futures_util::StreamExt;
 use lapin::{
-    AsyncTcpStream, ConnectionProperties, Event,
+    AsyncTcpStream, Channel, ConnectionProperties, Event,
+    options::ConfirmSelectOptions,
     tcp::RustlsConnector,
     uri::{AMQPScheme, AMQPUri},
 };
@@ -107,6 +108,12 @@ impl Connection {
     /// Whether a memory or disk alarm is holding its publishes.
     pub fn is_blocked(&self) -> bool {
         self.lapin.status().blocked()
+    }
+
+    pub(super) async fn confirming_channel(&self) -> Result<Channel> {
+        let channel = self.lapin.create_channel().await?;
+        channel.confirm_select(ConfirmSelectOptions::default()).await?;
+        Ok(channel)
     }
 
     /// Resolves when the connection or one of its channels fails.

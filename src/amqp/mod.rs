@@ -22,15 +22,13 @@ impl AmqpError {
     pub fn new(cause: impl Into<String>) -> Self {
         Self(cause.into())
     }
-}
 
-impl From<lapin::Error> for AmqpError {
-    fn from(error: lapin::Error) -> Self {
-        let cause = match error.kind() {
-            lapin::ErrorKind::ProtocolError(refusal) => refusal.get_message().to_string(),
-            _ => error.to_string(),
-        };
+    fn with_mend(cause: String) -> Self {
         let mends = [
+            (
+                "home node",
+                "start that RabbitMQ node again, or use amqp.queue_type = \"quorum\", whose queues outlive a node",
+            ),
             (
                 "NOT_FOUND",
                 "start the site that owns this broker, with this one as its peer, or run `rablctl setup` there",
@@ -50,8 +48,30 @@ impl From<lapin::Error> for AmqpError {
     }
 }
 
+impl From<lapin::Error> for AmqpError {
+    fn from(error: lapin::Error) -> Self {
+        Self::with_mend(match error.kind() {
+            lapin::ErrorKind::ProtocolError(refusal) => refusal.get_message().to_string(),
+            _ => error.to_string(),
+        })
+    }
+}
+
 impl From<std::io::Error> for AmqpError {
     fn from(error: std::io::Error) -> Self {
         Self(error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_whose_node_is_down_is_told_from_one_that_is_missing() {
+        let mend = |cause: &str| AmqpError::with_mend(format!("NOT_FOUND - {cause}")).0;
+        let down = "home node 'rabbit@a' of durable queue 'q' in vhost '/' is down or inaccessible";
+        assert!(mend(down).contains("quorum"));
+        assert!(mend("no queue 'q' in vhost '/'").contains("rablctl setup"));
     }
 }

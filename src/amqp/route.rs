@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use lapin::{
     BasicProperties, Channel, Confirmation, PublisherConfirm,
-    options::{BasicConsumeOptions, BasicPublishOptions, ConfirmSelectOptions},
+    options::{BasicConsumeOptions, BasicPublishOptions},
     types::{FieldTable, ShortString},
 };
 
@@ -47,9 +47,7 @@ impl Route {
         let mut objects = None;
         if topology.owner == site {
             topology.declare(&control).await?;
-            let channel = connection.lapin.create_channel().await?;
-            channel.confirm_select(ConfirmSelectOptions::default()).await?;
-            objects = Some(channel);
+            objects = Some(connection.confirming_channel().await?);
         }
         let addresses = [address(site, None), address(site, Some(node))];
         let inbox = topology.declare_inbox(&control, &addresses).await?;

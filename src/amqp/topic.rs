@@ -5,7 +5,7 @@ use std::future::ready;
 use futures_util::{FutureExt, future::Either};
 use lapin::{
     BasicProperties, Channel, ExchangeKind,
-    options::{BasicPublishOptions, ConfirmSelectOptions, ExchangeDeclareOptions},
+    options::{BasicPublishOptions, ExchangeDeclareOptions},
     types::{FieldTable, ShortString},
 };
 
@@ -21,7 +21,7 @@ impl Topic {
     /// Declares the exchange as durable. Its name, like each routing key, has at most 255 bytes.
     pub async fn open(connection: Connection, exchange: &str) -> Result<Self> {
         let exchange = ShortString::from(exchange);
-        let channel = connection.lapin.create_channel().await?;
+        let channel = connection.confirming_channel().await?;
         let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
         channel
             .exchange_declare(exchange.clone(), ExchangeKind::Topic, durable, FieldTable::default())
@@ -29,14 +29,13 @@ impl Topic {
             .map_err(|error| {
                 AmqpError(format!("cannot declare {exchange} as a durable topic exchange: {error}"))
             })?;
-        channel.confirm_select(ConfirmSelectOptions::default()).await?;
         Ok(Self { connection, channel, exchange })
     }
 
     /// Publishes each routing key and JSON body persistently, in order, and waits for the broker's
     /// answers. A `mandatory` message comes back if no queue takes it.
     pub async fn publish(
-        &self,
+        &mut self,
         messages: Vec<(String, &[u8])>,
         mandatory: bool,
     ) -> Result<Vec<Outcome>> {
@@ -63,6 +62,11 @@ impl Topic {
         let mut outcomes = Vec::with_capacity(sends.len());
         for send in sends {
             outcomes.push(Confirm(send.await?).outcome().await?);
+        }
+        // A channel opened while a quorum queue had no leader rejects everything, for ever.
+        if outcomes.contains(&Outcome::Rejected) {
+            self.channel.close(200, "renewing".into()).await?;
+            self.channel = self.connection.confirming_channel().await?;
         }
         Ok(outcomes)
     }

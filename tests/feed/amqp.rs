@@ -75,6 +75,22 @@ fn an_event_waits_until_a_queue_is_bound_for_its_bucket() {
 }
 
 #[test]
+fn a_rejected_event_goes_again_on_a_new_channel() {
+    let broker = &Broker::start();
+    let site = started_site(broker, "");
+    let queue = bind(broker, &site, "users");
+    let refuse_all = r#"{"max-length-bytes": 1, "overflow": "reject-publish"}"#;
+    broker.ctl(&["set_policy", &queue, &queue, refuse_all, "--apply-to", "queues"]);
+    let channels = || broker.ctl(&["list_channels", "pid"]);
+    let first = channels();
+    site.put("users", "ada", "Lovelace");
+    await_target(&site, |row| row["state"] == "blocked");
+    assert_ne!(channels(), first);
+    broker.ctl(&["clear_policy", &queue]);
+    assert_eq!(column(&consume(broker, &queue).await_events(1), "value"), ["Lovelace"]);
+}
+
+#[test]
 fn a_backlog_comes_in_order_and_unroutable_events_can_be_dropped() {
     let broker = Broker::shared();
     let site = started_site(broker, "unroutable = 'drop'");

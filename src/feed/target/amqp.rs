@@ -75,7 +75,7 @@ impl Sink for AmqpSink {
 
 impl AmqpOutlet {
     /// Says why not, unless the broker has stored them all.
-    async fn publish(&self, messages: &[Message]) -> Result<Option<String>> {
+    async fn publish(&mut self, messages: &[Message]) -> Result<Option<String>> {
         let routed = messages.iter().map(|message| (message.route('.'), &message.json[..]));
         let outcomes = self.topic.publish(routed.collect(), self.mandatory).await?;
         Ok(outcomes.into_iter().zip(messages).find_map(|(outcome, message)| {
