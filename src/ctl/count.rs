@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 
-use super::{Client, Result, number, printable, say, size, survey};
+use super::{Client, Result, counted, number, printable, say, size, survey};
 use crate::{
     object::Bucket,
     report::{Count, SiteAnswer},
@@ -24,7 +24,7 @@ fn site(site: &SiteAnswer<Count>) -> String {
 }
 
 fn describe(count: &Count) -> String {
-    let mut parts = vec![format!("{} objects, {}", number(count.objects), size(count.bytes))];
+    let mut parts = vec![format!("{}, {}", counted(count.objects, "object"), size(count.bytes))];
     if count.damaged > 0 {
         parts.push(format!(
             "{} more are damaged, which `rablctl sync` repairs",

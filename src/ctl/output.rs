@@ -73,6 +73,11 @@ pub fn number(count: u64) -> String {
     HumanCount(count).to_string()
 }
 
+/// As in `1 key` and `2 keys`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
 /// As in `1.5 MiB`.
 pub fn size(bytes: u64) -> String {
     ByteSize(bytes).to_string()

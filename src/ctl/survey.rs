@@ -4,7 +4,7 @@ use futures_util::TryStreamExt;
 use reqwest::RequestBuilder;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Client, Failure, Result, number, printable, size, span, whole_span};
+use super::{Client, Failure, Result, counted, number, printable, size, span, whole_span};
 use crate::report::SiteAnswer;
 
 #[derive(Serialize)]
@@ -66,8 +66,8 @@ pub(super) fn silence<T>(site: &SiteAnswer<T>) -> String {
             span(heard.lag_seconds),
         );
         if let Some(count) = heard.count {
-            let (age, objects) = (whole_span(count.age_seconds), number(count.objects));
-            text += &format!("\n  {age} ago it counted {objects} objects, {}", size(count.bytes));
+            let (age, objects) = (whole_span(count.age_seconds), counted(count.objects, "object"));
+            text += &format!("\n  {age} ago it counted {objects}, {}", size(count.bytes));
         }
     }
     text

@@ -6,7 +6,7 @@ use axum::{Json, Router, extract::State, routing::post};
 use futures_util::future::{join_all, try_join_all};
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, ApiError, choose_peers, peer_named};
+use super::{Answer, ApiError, choose_peers, default_timeout, peer_named};
 use crate::{
     daemon::Daemon,
     object::Site,
@@ -39,7 +39,7 @@ pub struct Bandwidth {
 #[serde(deny_unknown_fields)]
 pub struct Wait {
     pub peer: Option<Site>,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "humantime_serde", default = "default_timeout")]
     pub timeout: Duration,
 }
 

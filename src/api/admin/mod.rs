@@ -10,7 +10,7 @@ pub mod repair;
 mod reports;
 mod token;
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -76,6 +76,11 @@ pub fn peer_named(daemon: &Daemon, name: &str) -> Result<Arc<Peer>, ApiError> {
             }
         })
     })
+}
+
+/// For a request that waits for a link.
+fn default_timeout() -> Duration {
+    Duration::from_secs(30)
 }
 
 /// Answers with one JSON value a line, as they come. An error's line is `{"error": "..."}`.

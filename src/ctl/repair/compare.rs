@@ -8,10 +8,10 @@ use indicatif::ProgressBar;
 use reqwest::Method;
 use serde::Serialize;
 
-use super::{counted, show_progress};
+use super::show_progress;
 use crate::{
     api::admin::repair::compare::{Comparison, News},
-    ctl::{Client, Failure, Result, number, progress_bar, say, say_json, table},
+    ctl::{Client, Failure, Result, counted, number, progress_bar, say, say_json, table},
     object::{Bucket, Site},
     sync::{
         Difference, Progress, Purpose, Report, Stage,

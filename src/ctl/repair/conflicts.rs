@@ -3,12 +3,11 @@
 use clap::Subcommand;
 use reqwest::Method;
 
-use super::counted;
 use crate::{
     api::admin::repair::conflicts::{
         Detail, Discard, Discarded, Entry, Glimpse, Page, Paging, Restore,
     },
-    ctl::{Client, Result, number, size, table},
+    ctl::{Client, Result, counted, number, size, table},
     report::Version,
 };
 

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use clap::Subcommand;
 use indicatif::ProgressBar;
 
-use super::{Client, Result, number, span};
+use super::{Client, Result, span};
 use crate::sync::Purpose;
 
 #[derive(Subcommand)]
@@ -55,8 +55,4 @@ fn show_progress(bar: &ProgressBar, doing: &str, done: u64, total: Option<u64>) 
         Some(_) => format!("{doing}, ETA {}", span(bar.eta().as_secs_f64().ceil())),
         None => doing.to_owned(),
     });
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }

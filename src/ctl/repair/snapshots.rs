@@ -16,9 +16,9 @@ use tokio_util::{
     io::{ReaderStream, StreamReader},
 };
 
-use super::{counted, show_progress};
+use super::show_progress;
 use crate::{
-    ctl::{Client, Failure, Result, json, printable, progress_bar, remark},
+    ctl::{Client, Failure, Result, counted, json, printable, progress_bar, remark},
     dump::{DumpError, Loaded, Reader, Record},
     object::{ObjectId, Site},
 };

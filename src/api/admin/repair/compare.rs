@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::{
-    api::admin::{ApiError, choose_peers, hooks::qualified, json_lines},
+    api::admin::{ApiError, choose_peers, default_timeout, hooks::qualified, json_lines},
     daemon::Daemon,
     object::{Bucket, Site},
     sync::{Progress, Purpose, Report, Terms},
@@ -30,10 +30,6 @@ pub enum News {
     Progress(Progress),
     Report(Report),
     Failure { peer: Site, error: String },
-}
-
-fn default_timeout() -> Duration {
-    Duration::from_secs(30)
 }
 
 pub(super) fn routes() -> Router<Arc<Daemon>> {
