@@ -22,7 +22,6 @@ pub struct Count {
 }
 
 pub struct Latency {
-    pub name: &'static str,
     microseconds: Mutex<Histogram<u64>>,
     exported: metrics::Histogram,
 }
@@ -56,13 +55,12 @@ impl Meters {
                 exported: metrics::counter!(metric, "peer" => peer.to_owned()),
             }
         };
-        let latency = |name, help: &'static str| {
+        let latency = |name: &str, help: &'static str| {
             let metric = format!("rabl_{name}_seconds");
             metrics::describe_histogram!(metric.clone(), help);
             let microseconds =
                 Mutex::new(Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is valid"));
             Latency {
-                name,
                 microseconds,
                 exported: metrics::histogram!(metric, "peer" => peer.to_owned()),
             }

@@ -31,7 +31,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 
 pub use meters::{Count, LATENCY_BUCKETS_SECONDS, Latency, Meters};
-pub use questions::{Answers, AskError, MAX_QUESTION_BYTES, Question};
+pub use questions::{Answers, AskError, Question};
 use route::Port;
 use state::State;
 pub use status::{ConsumerState, ConsumerStatus, PeerStatus, ProducerState, ProducerStatus};

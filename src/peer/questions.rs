@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The most that a question or an answer may take, compressed. It fits the smallest `amqp.max_message`.
-pub const MAX_QUESTION_BYTES: usize = 120 << 10;
+const MAX_QUESTION_BYTES: usize = 120 << 10;
 
 const FIRST_REPEAT: Duration = Duration::from_secs(1);
 const SLOWEST_REPEAT: Duration = Duration::from_secs(4);
