@@ -111,6 +111,11 @@ impl Peer {
                 }
             }
             match load.transpose()? {
+                // Its first object has grown too large for this lane.
+                Some(load) if load.offsets.is_empty() => {
+                    self.defer(offsets.start..offsets.start + 1);
+                    return Ok((offsets.start + 1 - after) as usize);
+                }
                 Some(load) => {
                     let (taken, is_short) =
                         ((load.offsets.end - after) as usize, load.offsets != offsets);
@@ -120,14 +125,19 @@ impl Peer {
                         return Ok(taken);
                     }
                 }
-                None if lane == Lane::Bulk => self.update(|state| {
-                    state.read_through = state.read_through.max(offsets.end);
-                    state.deferred.push_back(offsets);
-                }),
+                None if lane == Lane::Bulk => self.defer(offsets),
                 None => self.update(|state| state.pass(offsets)),
             }
         }
         Ok(start)
+    }
+
+    /// Leaves an entry to the bulk reader.
+    fn defer(&self, offsets: Range<u64>) {
+        self.update(|state| {
+            state.read_through = state.read_through.max(offsets.end);
+            state.deferred.push_back(offsets);
+        });
     }
 
     async fn load_deferred(
@@ -184,7 +194,10 @@ impl Peer {
         } else {
             self.store.fetch(unattached, logged_bytes + PAGE_BYTES).await?
         };
-        let mut fetched = fetched.into_iter();
+        let may_defer = lane == Lane::Live && !entries.iter().any(Entry::is_joined);
+        let mut fetched = fetched.into_iter().take_while(|found| {
+            !matches!(found, Found::Object(object) if may_defer && object.size() > MAX_PARCEL_BYTES)
+        });
         let (mut objects, mut commits) = (Vec::with_capacity(picked.len()), Commits::default());
         for (index, change) in changes() {
             let object = match change.object.clone().ok_or_else(|| fetched.next()) {

@@ -104,3 +104,25 @@ fn a_bandwidth_limit_holds_and_can_be_lifted_while_running() {
     london.wait();
     assert_eq!(paris.get("load", "599"), Some(noise(599, OBJECT as usize)));
 }
+
+#[test]
+fn a_value_that_grew_while_its_peer_was_away_does_not_hold_small_ones_up() {
+    let (mut london, mut paris) = linked_pair();
+    // At this rate the large value would take over two minutes.
+    london.set_peer(&paris, "bandwidth", "100 kB");
+    start_both(&mut london, &mut paris);
+    london.ctl(&["stop"]).ok();
+    let large = noise(1, 16 << 20);
+    london.put("load", "before", "small");
+    london.put("load", "grown", "small");
+    london.put("load", "grown", &large);
+    london.put("load", "after", "small");
+    // A restart leaves the log with keys alone.
+    london.terminate().start().ctl(&["start"]).ok();
+
+    eventually("the last small one arrives", || paris.get("load", "after").is_some());
+    assert!(paris.get("load", "before").is_some() && paris.get("load", "grown").is_none());
+    london.ctl(&["bandwidth", &paris.name, "off"]).ok();
+    london.wait();
+    assert!(paris.get("load", "grown") == Some(large));
+}
