@@ -39,6 +39,22 @@ fn daemons_and_brokers_are_killed_under_load() {
 
 #[test]
 #[ignore = "needs Riak"]
+fn the_daemons_of_a_site_can_share_a_broker_cluster() {
+    let first = Broker::start();
+    let second = first.start_cluster_node();
+    let pair = Pair::on(&[&first, &second], &[Broker::shared()]);
+    let load = Load::start(&pair.daemons(), &pair.bucket(), WRITES_PER_SECOND);
+    load.advance(100);
+    second.kill();
+    load.advance(100);
+    second.revive();
+    load.advance(100);
+    load.finish().assert_replicated(&pair.daemons());
+    pair.assert_equal();
+}
+
+#[test]
+#[ignore = "needs Riak"]
 fn a_lost_sink_daemon_leaves_its_work_to_the_others() {
     let mut pair = Pair::start();
     let bucket = pair.bucket();

@@ -9,6 +9,7 @@
 mod suite;
 
 mod clusters;
+mod conflicts;
 mod conformance;
 mod faults;
 mod objects;

@@ -147,34 +147,6 @@ fn data_types_merge_to_the_same_value() {
 
 #[test]
 #[ignore = "needs Riak"]
-fn the_write_that_riak_drops_goes_to_the_conflict_log() {
-    let pair = Pair::start();
-    let bucket = pair.bucket();
-    pair.london.first().put(&bucket, "calm", "one");
-    pair.wait();
-    pair.paris.first().put(&bucket, "calm", "two");
-    pair.apart(|| {
-        pair.london.last().put(&bucket, "contested", "the loser");
-        pair.paris.last().put(&bucket, "contested", "the winner");
-    });
-    for cluster in pair.both() {
-        assert_eq!(cluster.first().get_text(&bucket, "contested").unwrap(), "the winner");
-    }
-    // London held the loser when the winner came, whichever site was the first to hear.
-    let list = |daemon: &&crate::support::Site| daemon.ctl(&["conflicts", "list"]).ok();
-    assert!(!pair.daemons().iter().map(list).collect::<String>().contains("calm"));
-    let holder =
-        pair.london.daemons.iter().find(|daemon| list(daemon).contains("contested")).unwrap();
-    assert!(holder.ctl(&["conflicts", "show", "1"]).ok().contains("the loser"));
-
-    holder.ctl(&["conflicts", "restore", "1"]).ok();
-    pair.wait();
-    assert_eq!(pair.paris.first().get_text(&bucket, "contested").unwrap(), "the loser");
-    pair.assert_equal();
-}
-
-#[test]
-#[ignore = "needs Riak"]
 fn a_sync_sends_what_the_hook_never_saw() {
     let pair = Pair::start();
     let bucket = unique("bucket");
@@ -198,4 +170,20 @@ fn a_sync_sends_what_the_hook_never_saw() {
     assert_eq!(pair.paris.first().get_text(&bucket, "unhooked").unwrap(), "missed");
     assert_eq!(pair.paris.first().get(&bucket, "old-0"), None);
     pair.assert_equal();
+}
+
+#[test]
+#[ignore = "needs Riak"]
+fn the_scheduled_sync_finds_a_write_that_the_hook_missed() {
+    let mut pair = Pair::start();
+    let bucket = unique("bucket");
+    for daemon in &mut pair.london.daemons {
+        daemon.terminate().set("sync.every", "2s").start();
+    }
+    pair.wait();
+    pair.london.last().put(&bucket, "k", "missed");
+    // Hooked behind the daemons' backs, so that only the schedule can start a sync.
+    let props = json!({"props": {"postcommit": [{"mod": "rabl_hook", "fun": "rablicate"}]}});
+    pair.london.send_json(Method::PUT, &format!("/buckets/{bucket}/props"), props);
+    eventually_eq("it arrives", || pair.paris.first().get(&bucket, "k"), Some(b"missed".into()));
 }

@@ -87,3 +87,18 @@ fn an_object_past_the_sibling_limit_is_parked() {
         pair.paris.everywhere(&["parked", "list"]).concat().contains("too_many_siblings")
     });
 }
+
+#[test]
+#[ignore = "needs Riak"]
+fn a_hook_on_a_bucket_type_covers_its_buckets() {
+    let (pair, kind) = (Pair::start(), unique("type"));
+    let hook = json!({"postcommit": [{"mod": "rabl_hook", "fun": "rablicate"}]});
+    create_type(&pair.london.nodes, &kind, hook);
+    create_type(&pair.paris.nodes, &kind, json!({}));
+    let path = format!("/types/{kind}/buckets/unnamed/keys/k");
+    pair.london.write(&path, &[], "inherited");
+    pair.wait();
+    assert_eq!(pair.paris.read(&path).text(), "inherited");
+    assert!(pair.london.first().ctl(&["hooks"]).ok().contains("unnamed"));
+    pair.assert_equal();
+}

@@ -7,7 +7,7 @@ use crate::{
     clock::now_us,
     object::{Bucket, Object, Site},
     store::{
-        Found, Refused, Result, blocking,
+        Refused, Result, Store, blocking,
         log::{Change, Entry, Keep},
     },
 };
@@ -58,35 +58,20 @@ impl Riak {
                 Err(why) => refused.push(for_good(object, why)),
             }
         }
-        if !props.is("allow_mult") {
-            self.save_losers(bucket, &sendable).await?;
-        }
+        let outcomes = self.node.merge(bucket, &encoded).await?;
         let mut stored = Vec::with_capacity(sendable.len());
-        for (outcome, object) in self.node.merge(bucket, &encoded).await?.into_iter().zip(sendable)
-        {
+        for (outcome, object) in outcomes.iter().zip(sendable) {
             match outcome.as_str() {
-                "ok" => stored.push(object),
+                "ok" | "contested" => stored.push(object),
                 outcome if rules::is_permanent(outcome) => refused.push(for_good(object, outcome)),
                 outcome => return Err(failed(outcome)),
             }
         }
+        if outcomes.iter().any(|outcome| outcome == "contested") {
+            // The losers come through the spool, and must be in the conflict log before a receipt goes.
+            self.settle().await?;
+        }
         Ok(stored)
-    }
-
-    /// Logs what Riak is about to drop. The write that a peer's object meets may have gone through
-    /// any node of the cluster, so this daemon's own log cannot rule a conflict out.
-    async fn save_losers(&self, bucket: &Bucket, incoming: &[Object]) -> Result<()> {
-        let mut keys: Vec<_> = incoming.iter().map(|object| &object.id.key).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        let held =
-            self.node.read(bucket, &keys).await?.into_iter().filter_map(|found| match found {
-                Found::Object(object) => Some(object),
-                Found::Missing | Found::Damaged(_) => None,
-            });
-        let losers = rules::losers(held.collect(), incoming.iter(), now_us());
-        let conflicts = self.local.conflicts.clone();
-        blocking(move || conflicts.record(losers)).await
     }
 }
 

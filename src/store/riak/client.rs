@@ -22,7 +22,7 @@ use tokio::{
 use super::fields::{put_field, put_sized, split};
 use crate::store::{Result, StoreError};
 
-const VERSION: &[u8] = b"1";
+const VERSION: &[u8] = b"2";
 const MAX_IDLE: usize = 8;
 /// Longer than the hook's own time limits, so that its more exact error comes first.
 const PATIENCE: Duration = Duration::from_secs(60);

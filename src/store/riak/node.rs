@@ -33,7 +33,8 @@ impl Node {
         Self(Client::new(dir))
     }
 
-    /// Puts a bucket's encoded objects as they are. Each outcome is `ok` or Riak's error.
+    /// Puts a bucket's encoded objects as they are. Each outcome is `ok`, Riak's error, or
+    /// `contested` if the object was stored and a conflict was spooled.
     pub async fn merge(&self, bucket: &Bucket, objects: &[Vec<u8>]) -> Result<Vec<String>> {
         Ok(self.for_each(b"merge", bucket, objects).await?.iter().map(text).collect())
     }

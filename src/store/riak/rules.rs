@@ -1,9 +1,9 @@
 //! Which of Riak's settings are safe to replicate under, and which writes Riak is about to drop.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use crate::{
-    object::{Bucket, Object, ObjectId},
+    object::{Bucket, Object},
     store::{Conflict, Settings},
 };
 
@@ -65,28 +65,13 @@ pub fn is_permanent(outcome: &str) -> bool {
         .any(|cause| outcome.contains(cause))
 }
 
-/// The writes that a bucket without siblings drops when `incoming` is merged into `held`.
-pub fn losers<'a>(
-    held: Vec<Object>,
-    incoming: impl Iterator<Item = &'a Object>,
-    now_us: u64,
-) -> Vec<Conflict> {
-    let mut held: HashMap<ObjectId, Object> =
-        held.into_iter().map(|object| (object.id.clone(), object)).collect();
-    let mut conflicts = Vec::new();
-    for object in incoming {
-        let merged =
-            held.entry(object.id.clone()).or_insert_with(|| Object::empty(object.id.clone()));
-        let before = merged.siblings.clone();
-        merged.merge(object.clone());
-        let found = Conflict::between(&before, merged, now_us);
-        // Riak breaks a tie by an order of its own, so either write may be the one that goes.
-        let tie = found.iter().find(|conflict| conflict.loser.time_us == conflict.winner_time_us);
-        conflicts.extend(
-            tie.zip(merged.winner())
-                .map(|(tie, winner)| Conflict { loser: winner.clone(), ..tie.clone() }),
-        );
-        conflicts.extend(found);
-    }
+/// The writes that a bucket without siblings drops from an object that has several.
+pub fn losers(contested: &Object, now_us: u64) -> Vec<Conflict> {
+    let mut conflicts = Conflict::between(&[], contested, now_us);
+    // Riak breaks a tie by an order of its own, so either write may be the one that goes.
+    let tie = conflicts.iter().find(|conflict| conflict.loser.time_us == conflict.winner_time_us);
+    let other = tie.zip(contested.winner());
+    let other = other.map(|(tie, winner)| Conflict { loser: winner.clone(), ..tie.clone() });
+    conflicts.extend(other);
     conflicts
 }

@@ -3,8 +3,11 @@
 //! ```text
 //! segment: "rablspl", u8 version, records        in spool/<20-digit number>.spool
 //! record:  u32 length, u32 CRC of the body, u32 CRC of those 8 bytes, body
-//! body:    u64 microseconds since 1970, object
+//! body:    u64 microseconds since 1970, a zero byte if it is contested, object
 //! ```
+//!
+//! A contested object is no local write. It shows a peer's write beside those that it met, in a
+//! bucket that keeps only one. Version 1 is the same format without any.
 //!
 //! The hook numbers segments consecutively for as long as it has missed nothing. It skips numbers
 //! when it starts or after a failed write, and deletes the oldest segment at its cap. So a missing
@@ -23,7 +26,8 @@ use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
 const MAGIC: &[u8; 7] = b"rablspl";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
+const CONTESTED: u8 = 0;
 const FIRST_RECORD: u64 = 8;
 const HEADER_BYTES: usize = 12;
 const TIME_BYTES: usize = 8;
@@ -39,6 +43,7 @@ pub struct Place {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Record {
     pub time_us: u64,
+    pub is_contested: bool,
     pub object: Bytes,
 }
 
@@ -139,7 +144,7 @@ fn has_header(file: &mut File) -> io::Result<bool> {
     let mut header = Vec::with_capacity(FIRST_RECORD as usize);
     file.take(FIRST_RECORD).read_to_end(&mut header)?;
     match header.strip_prefix(MAGIC) {
-        Some([VERSION]) => Ok(true),
+        Some([1..=VERSION]) => Ok(true),
         Some([other]) => Err(io::Error::other(format!(
             "it has format {other} and this rabld reads format {VERSION}; run the rabld that came with the installed hook"
         ))),
@@ -168,7 +173,10 @@ fn read_records(file: io::Take<File>) -> io::Result<(Vec<Record>, u64)> {
             break;
         }
         let mut object = Bytes::from(body);
-        records.push(Record { time_us: object.get_u64(), object });
+        let time_us = object.get_u64();
+        let is_contested = object.first() == Some(&CONTESTED);
+        object.advance(is_contested.into());
+        records.push(Record { time_us, is_contested, object });
         used = end;
     }
     Ok((records, used))

@@ -1,4 +1,4 @@
-//! Moves writes from the hook's spool into the change log, each exactly once.
+//! Moves writes from the hook's spool into the change log, each exactly once, and conflicts into theirs.
 
 use std::{
     path::{Path, PathBuf},
@@ -14,13 +14,14 @@ use super::{
     client::unreachable,
     codec,
     node::Node,
+    rules,
     spool::{Page, Place, Record, Spool},
 };
 use crate::{
     clock::now_us,
     retry::Retry,
     store::{
-        Local, Result, StoreError, blocking,
+        Conflict, Local, Result, StoreError, blocking,
         log::{Change, Entry, Event, Keep},
     },
 };
@@ -96,7 +97,7 @@ impl Tail {
 
     /// Says how many writes it logged, or `None` if it got no further. Blocks.
     fn copy_page(&self) -> Result<Option<usize>> {
-        let Local { disk, log, .. } = &self.local;
+        let Local { disk, log, conflicts, .. } = &self.local;
         let unreadable = |error| unreachable(&self.dir, &error);
         let logged = self.progress.borrow().logged;
         let Some(Page { records, loss, next }) = self.spool.read(logged).map_err(unreadable)?
@@ -104,7 +105,8 @@ impl Tail {
             return Ok(None);
         };
         disk.ensure_room(records.iter().map(|record| record.object.len() as u64).sum())?;
-        let mut entries: Vec<Entry> = records.iter().map(entry).collect();
+        let (mut entries, losers) = sort_out(&records);
+        conflicts.record(losers)?;
         if let Some(loss) = loss {
             warn!("writes may be missing from the spool, so a sync will follow: {loss}");
             entries.push(Entry { time_us: now_us(), event: Event::Gap(None) });
@@ -136,14 +138,20 @@ impl Tail {
     }
 }
 
-fn entry(record: &Record) -> Entry {
-    match codec::decode(&record.object) {
-        Ok(object) => Change::local(Arc::new(object), true).at(record.time_us),
-        Err(why) => {
-            error!(
-                "an object from Riak cannot be replicated, and `rablctl verify` will name it: {why}"
-            );
-            Entry { time_us: record.time_us, event: Event::Gap(None) }
+/// The local writes among `records`, and the losers of the contested objects.
+fn sort_out(records: &[Record]) -> (Vec<Entry>, Vec<Conflict>) {
+    let (mut entries, mut losers) = (Vec::with_capacity(records.len()), Vec::new());
+    for &Record { time_us, is_contested, ref object } in records {
+        match codec::decode(object) {
+            Ok(object) if is_contested => losers.extend(rules::losers(&object, time_us)),
+            Ok(object) => entries.push(Change::local(Arc::new(object), true).at(time_us)),
+            Err(why) => {
+                error!(
+                    "an object from Riak cannot be replicated, and `rablctl verify` will name it: {why}"
+                );
+                entries.push(Entry { time_us, event: Event::Gap(None) });
+            }
         }
     }
+    (entries, losers)
 }

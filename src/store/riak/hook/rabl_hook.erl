@@ -9,7 +9,8 @@
 %% For the other nodes of the cluster.
 -export([status/0, flush/0]).
 
--define(VERSION, 1).
+-define(VERSION, 2).
+-define(CONTESTED, 0).
 -define(SPOOL, rabl_spool).
 -define(SEGMENTS, 16).
 -define(SLOW_REPLICA_MS, 5000).
@@ -22,6 +23,7 @@
 -type object() :: tuple().
 -type asker() :: {pid(), reference()}.
 -type bucket() :: binary() | {binary(), binary()}.
+-type vnode() :: {Partition :: non_neg_integer(), node()}.
 -type position() :: {Segment :: non_neg_integer(), Offset :: non_neg_integer()}.
 
 -record(spool, {
@@ -41,10 +43,7 @@ start() ->
 %% @doc The post-commit hook.
 -spec rablicate(object()) -> ok.
 rablicate(Object) ->
-    Body = [<<(os:system_time(microsecond)):64>>, encode(Object)],
-    Header = <<(iolist_size(Body)):32, (erlang:crc32(Body)):32>>,
-    _ = ask_spool({append, [Header, <<(erlang:crc32(Header)):32>> | Body]}),
-    ok.
+    append(encode(Object)).
 
 %% @doc Whether this node spools, its `delete_mode', and its rabld's last notice with its age.
 -spec status() -> [binary()].
@@ -80,6 +79,13 @@ make_private_dir() ->
     ok = file:change_mode(path("spool"), 8#2770).
 
 %%% The spool
+
+-spec append(iodata()) -> ok.
+append(Contents) ->
+    Body = [<<(os:system_time(microsecond)):64>>, Contents],
+    Header = <<(iolist_size(Body)):32, (erlang:crc32(Body)):32>>,
+    _ = ask_spool({append, [Header, <<(erlang:crc32(Header)):32>> | Body]}),
+    ok.
 
 %% Segment numbers jump at every start, which tells rabld that writes may be missing.
 -spec spool() -> no_return().
@@ -288,46 +294,83 @@ handle(<<"rotate">>, [], _) ->
 %% An `asis' put has no coordinator: it only hands the object to each replica. Doing that here
 %% saves a process for each object, and shows why a replica refused, which Riak's put hides.
 %% Unless every primary has stored an object, Riak's put follows and judges the quorum.
+%%
+%% Each replica is told to keep siblings, whatever the bucket says, and to show what it then holds.
+%% So it finds a conflict in the same step that merges it, and no local write can come between.
 -spec merge(proplists:proplist(), [object() | unreadable]) -> [binary()].
 merge(Props, Objects) ->
-    {Up, Now} = {up_nodes(), riak_core_util:moment()},
-    Options = [{sync_on_write, all} || {sync_on_write, Sync} <- Props, Sync =:= one orelse Sync =:= all],
-    Send = fun
-        ({_, unreadable}) ->
-            [];
-        ({Number, Object}) ->
-            Id = {riak_object:bucket(Object), riak_object:key(Object)},
-            {Vnodes, Roles} = replicas(Id, Props, Up),
-            Request = riak_kv_requests:new_put_request(Id, Object, Number, Now, Options),
-            riak_core_vnode_master:command(Vnodes, Request, {raw, Number, self()}, riak_kv_vnode_master),
-            Roles
-    end,
-    Numbered = lists:zip(lists:seq(1, length(Objects)), Objects),
-    Roles = lists:map(Send, Numbered),
-    Answers = answers(length(lists:append(Roles)), #{}),
-    Replicas = proplists:get_value(n_val, Props),
-    Everywhere = {lists:duplicate(Replicas, primary), lists:duplicate(Replicas, stored)},
-    Settle = fun({Number, Object}, Asked) ->
-        case {Asked, maps:get(Number, Answers, [])} of
-            Everywhere -> stored;
-            {_, Heard} -> async(fun() -> put_as_is(Object, Heard) end)
+    Up = up_nodes(),
+    Places = [replicas(id(Object), Props, Up) || Object <- Objects],
+    Puts = lists:zip(Objects, [Vnodes || {Vnodes, _} <- Places]),
+    Options = [{returnbody, {allow_mult, false} =:= lists:keyfind(allow_mult, 1, Props)}],
+    Answers = hand_over(Puts, [{allow_mult, true} | Props], Options),
+    ok = keep_winners(Props, [
+        {Merged, [lists:keyfind(Partition, 1, Vnodes)]}
+     || {{_, Vnodes}, Heard} <- lists:zip(Puts, Answers), {contested, Partition, Merged} <- Heard
+    ]),
+    Everywhere = lists:duplicate(proplists:get_value(n_val, Props), primary),
+    Judge = fun(Object, {_, Roles}, Heard) ->
+        Refusals = [Why || {refused, Why} <- Heard],
+        case Roles =:= Everywhere andalso length(Heard) =:= length(Roles) andalso Refusals =:= [] of
+            true -> stored;
+            false -> async(fun() -> put_as_is(Object, Refusals) end)
         end
     end,
-    [
-        case Put of
-            stored -> <<"ok">>;
-            _ -> must(await(Put))
-        end
-     || Put <- lists:zipwith(Settle, Numbered, Roles)
-    ].
+    lists:zipwith(fun outcome/2, lists:zipwith3(Judge, Objects, Places, Answers), Answers).
 
--spec put_as_is(object() | unreadable, list()) -> binary().
+-spec outcome(stored | reference(), list()) -> binary().
+outcome(stored, Heard) ->
+    case lists:keymember(contested, 1, Heard) of
+        true -> <<"contested">>;
+        false -> <<"ok">>
+    end;
+outcome(Put, Heard) ->
+    case must(await(Put)) of
+        ok -> outcome(stored, Heard);
+        Why -> text(Why)
+    end.
+
+%% Spools each conflict for rabld's conflict log, and only then lets its replica drop the losers.
+%% A replica chooses only when a merge changes something, so it is given one more sure loser.
+-spec keep_winners(proplists:proplist(), [{object(), [vnode()]}]) -> ok.
+keep_winners(Props, Contested) ->
+    Distinct = lists:usort([encode(Merged) || {Merged, _} <- Contested]),
+    lists:foreach(fun(Encoded) -> append([?CONTESTED, Encoded]) end, Distinct),
+    Oldest = {dict:from_list([{<<"X-Riak-Last-Modified">>, {0, 0, 0}}]), <<>>},
+    Puts = [
+        {riak_object:set_contents(Merged, [Oldest | riak_object:get_contents(Merged)]), Vnodes}
+     || {Merged, Vnodes} <- Contested
+    ],
+    case lists:usort(hand_over(Puts, Props, [])) -- [[stored]] of
+        [] -> ok;
+        Failures -> throw({replica_kept_siblings, Failures})
+    end.
+
+%% What the vnodes of each object answered.
+-spec hand_over([{object() | unreadable, [vnode()]}], proplists:proplist(), list()) -> [list()].
+hand_over(Puts, Props, Given) ->
+    Sync = [{sync_on_write, all} || {sync_on_write, When} <- Props, When =:= one orelse When =:= all],
+    {Options, Now} = {[{bucket_props, Props} | Given ++ Sync], riak_core_util:moment()},
+    Send = fun
+        ({_, []}) ->
+            none;
+        ({Object, Vnodes}) ->
+            Tag = erlang:unique_integer([positive]),
+            Request = riak_kv_requests:new_put_request(id(Object), Object, Tag, Now, Options),
+            riak_core_vnode_master:command(Vnodes, Request, {raw, Tag, self()}, riak_kv_vnode_master),
+            Tag
+    end,
+    Tags = lists:map(Send, Puts),
+    Answers = answers(lists:sum([length(Vnodes) || {_, Vnodes} <- Puts]), #{}),
+    [maps:get(Tag, Answers, []) || Tag <- Tags].
+
+-spec put_as_is(object() | unreadable, list()) -> ok | term().
 put_as_is(unreadable, _) ->
-    <<"unreadable">>;
-put_as_is(Object, Heard) ->
+    unreadable;
+put_as_is(Object, Refusals) ->
     case riak_client:put(Object, [{timeout, ?TIMEOUT_MS} | ?AS_IS], client()) of
-        ok -> <<"ok">>;
-        {error, Why} -> text([Why | lists:usort(Heard) -- [stored]])
+        ok -> ok;
+        {error, Why} -> [Why | lists:usort(Refusals)]
     end.
 
 %% Asks the replicas themselves, because Riak's own get hides tombstones.
@@ -356,7 +399,10 @@ read(Bucket, Props, Keys) ->
     end,
     lists:zipwith(Resolve, Keys, Asked).
 
--spec replicas({bucket(), binary()}, proplists:proplist(), [node()]) -> {list(), [primary | fallback]}.
+-spec replicas({bucket(), binary()} | unreadable, proplists:proplist(), [node()]) ->
+    {[vnode()], [primary | fallback]}.
+replicas(unreadable, _, _) ->
+    {[], []};
 replicas(Id, Props, Up) ->
     Hash = riak_core_util:chash_key(Id, Props),
     lists:unzip(riak_core_apl:get_apl_ann(Hash, proplists:get_value(n_val, Props), Up)).
@@ -370,9 +416,17 @@ answers(Due, Answers) ->
     receive
         {_, {w, _, _}} -> answers(Due, Answers);
         {Tag, {dw, _, _}} -> answers(Due - 1, Add(Tag, stored));
-        {Tag, {fail, _, Why}} -> answers(Due - 1, Add(Tag, Why));
+        {Tag, {dw, Partition, Merged, _}} -> answers(Due - 1, Add(Tag, held(Partition, Merged)));
+        {Tag, {fail, _, Why}} -> answers(Due - 1, Add(Tag, {refused, Why}));
         {Tag, {r, Result, _, _}} -> answers(Due - 1, Add(Tag, Result))
     after ?SLOW_REPLICA_MS -> Answers
+    end.
+
+-spec held(non_neg_integer(), object()) -> stored | {contested, non_neg_integer(), object()}.
+held(Partition, Merged) ->
+    case riak_object:value_count(Merged) of
+        1 -> stored;
+        _ -> {contested, Partition, Merged}
     end.
 
 -spec stream_keys(term(), gen_tcp:socket()) -> [].
@@ -435,6 +489,10 @@ ours(_) -> false.
 -spec bucket(binary(), binary()) -> bucket().
 bucket(<<"default">>, Name) -> Name;
 bucket(Type, Name) -> {Type, Name}.
+
+-spec id(object() | unreadable) -> {bucket(), binary()} | unreadable.
+id(unreadable) -> unreadable;
+id(Object) -> {riak_object:bucket(Object), riak_object:key(Object)}.
 
 -spec type_and_name(bucket()) -> [binary()].
 type_and_name({Type, Name}) -> [Type, Name];

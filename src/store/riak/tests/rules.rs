@@ -1,6 +1,6 @@
 use super::codec::recorded;
 use crate::{
-    object::{Bucket, ClockEntry, Object},
+    object::{Bucket, Content, Sibling},
     store::riak::{
         member::{Member, State, Status},
         rules::{Props, losers},
@@ -8,42 +8,26 @@ use crate::{
     },
 };
 
-/// A dotless write, as an untyped bucket makes them.
-fn write(value: &'static str, time_us: u64, clock: &[(&str, u64)]) -> Object {
+/// The values that are logged from an object with these dotless siblings, oldest first.
+fn lost(writes: &[(&'static str, u64)]) -> Vec<bytes::Bytes> {
     let (mut object, _) = recorded("plain");
-    let entries = clock.iter().map(|&(actor, counter)| ClockEntry {
-        actor: actor.into(),
-        counter,
-        timestamp: 0,
-    });
-    object.clock = entries.collect::<Vec<_>>().into();
-    (object.siblings[0].time_us, object.siblings[0].content.value) = (time_us, value.into());
-    object
-}
-
-fn lost(held: &Object, incoming: &[&Object]) -> Vec<bytes::Bytes> {
-    let conflicts = losers(vec![held.clone()], incoming.iter().copied(), 0);
-    conflicts.into_iter().map(|conflict| conflict.loser.content.value).collect()
+    let plain = object.siblings.remove(0);
+    for &(value, time_us) in writes {
+        let content = Content { value: value.into(), ..plain.content.clone() };
+        object.siblings.push(Sibling { time_us, content, ..plain.clone() });
+    }
+    losers(&object, 0).into_iter().map(|conflict| conflict.loser.content.value).collect()
 }
 
 #[test]
-fn the_earlier_of_two_concurrent_writes_loses_at_either_site() {
-    let (early, late) = (write("early", 1, &[("a", 1)]), write("late", 2, &[("b", 1)]));
-    assert_eq!(lost(&early, &[&late]), ["early"]);
-    assert_eq!(lost(&late, &[&early]), ["early"]);
-    assert_eq!(lost(&late, &[&early, &early]), ["early"]);
-}
-
-#[test]
-fn an_overwritten_value_is_no_loser_whatever_its_time() {
-    let (old, new) = (write("old", 9, &[("a", 1)]), write("new", 2, &[("a", 1), ("b", 1)]));
-    assert!(lost(&old, &[&new]).is_empty());
-    assert!(lost(&new, &[&old, &new]).is_empty());
+fn all_but_the_latest_of_concurrent_writes_lose() {
+    assert_eq!(lost(&[("early", 1), ("middle", 2), ("late", 3)]), ["early", "middle"]);
+    assert!(lost(&[("same", 1), ("same", 2)]).is_empty());
 }
 
 #[test]
 fn a_tie_in_time_saves_both_writes() {
-    assert_eq!(lost(&write("x", 1, &[("a", 1)]), &[&write("y", 1, &[("b", 1)])]), ["y", "x"]);
+    assert_eq!(lost(&[("x", 1), ("y", 1)]), ["x", "y"]);
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn record(object: &[u8]) -> Vec<u8> {
 
 fn segment(objects: &[&str]) -> Vec<u8> {
     let records = objects.iter().flat_map(|object| record(object.as_bytes()));
-    b"rablspl\x01".iter().copied().chain(records).collect()
+    b"rablspl\x02".iter().copied().chain(records).collect()
 }
 
 impl Files {
@@ -133,8 +133,20 @@ fn a_restart_an_overflow_and_a_wipe_are_losses() {
 #[test]
 fn a_later_format_is_refused_and_kept() {
     let files = Files::new();
-    files.write(1, b"rablspl\x02");
+    files.write(1, b"rablspl\x03");
     let error =
         Spool::new(files.dir.path()).read(Some(Place { segment: 1, offset: 8 })).unwrap_err();
-    assert!(error.to_string().contains("format 2"), "{error}");
+    assert!(error.to_string().contains("format 3"), "{error}");
+}
+
+#[test]
+fn format_1_is_read_and_format_2_marks_contested_objects() {
+    let mut files = Files::new();
+    files.write(1, &[&b"rablspl\x01"[..], &record(b"old")].concat());
+    assert_eq!(files.news(), ["old"]);
+    files.write(2, &segment(&["written", "\0contested"]));
+    let page = Spool::new(files.dir.path()).read(Some(Place { segment: 2, offset: 8 }));
+    let records = page.unwrap().unwrap().records;
+    let read: Vec<_> = records.iter().map(|one| (one.is_contested, &one.object[..])).collect();
+    assert_eq!(read, [(false, &b"written"[..]), (true, b"contested")]);
 }
