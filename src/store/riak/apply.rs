@@ -39,15 +39,6 @@ impl Riak {
         objects: Vec<Object>,
         refused: &mut Vec<Refused>,
     ) -> Result<Vec<Object>> {
-        let props = self.node.props(bucket).await?;
-        if let Some(reason) = props.objection(bucket) {
-            refused.extend(objects.into_iter().map(|object| Refused {
-                object,
-                reason: reason.clone(),
-                waiting: true,
-            }));
-            return Ok(Vec::new());
-        }
         let (mut sendable, mut encoded) = (Vec::new(), Vec::new());
         for object in objects {
             match codec::encode(&object) {
@@ -59,6 +50,15 @@ impl Riak {
             }
         }
         let outcomes = self.node.merge(bucket, &encoded).await?;
+        let any = |wanted| outcomes.iter().any(|outcome| outcome == wanted);
+        if any("unsafe") {
+            let objection = self.node.props(bucket).await?.objection(bucket);
+            let reason =
+                objection.ok_or_else(|| failed("that the bucket's properties are changing"))?;
+            let park = |object| Refused { object, reason: reason.clone(), waiting: true };
+            refused.extend(sendable.into_iter().map(park));
+            return Ok(Vec::new());
+        }
         let mut stored = Vec::with_capacity(sendable.len());
         for (outcome, object) in outcomes.iter().zip(sendable) {
             match outcome.as_str() {
@@ -67,7 +67,7 @@ impl Riak {
                 outcome => return Err(failed(outcome)),
             }
         }
-        if outcomes.iter().any(|outcome| outcome == "contested") {
+        if any("contested") {
             // The losers come through the spool, and must be in the conflict log before a receipt goes.
             self.settle().await?;
         }

@@ -10,7 +10,7 @@ use super::{
     codec,
     fields::split,
     member::{Member, Notice, State, Status},
-    rules::Props,
+    rules::{Props, UNSAFE_PROPS},
     spool::Place,
 };
 use crate::{
@@ -33,10 +33,13 @@ impl Node {
         Self(Client::new(dir))
     }
 
-    /// Puts a bucket's encoded objects as they are. Each outcome is `ok`, Riak's error, or
-    /// `contested` if the object was stored and a conflict was spooled.
+    /// Puts a bucket's encoded objects as they are. Each outcome is `ok`, `contested` if a conflict
+    /// was spooled too, `unsafe` if the bucket's properties have an objection, or Riak's error.
     pub async fn merge(&self, bucket: &Bucket, objects: &[Vec<u8>]) -> Result<Vec<String>> {
-        Ok(self.for_each(b"merge", bucket, objects).await?.iter().map(text).collect())
+        let unsafe_props = UNSAFE_PROPS.map(|(name, _)| name).join(" ");
+        let mut request = about(b"merge", bucket);
+        request.push(unsafe_props.as_bytes());
+        Ok(self.for_each(&request, objects).await?.iter().map(text).collect())
     }
 
     /// Puts an encoded object as a client would, with its clock as the context.
@@ -46,7 +49,7 @@ impl Node {
 
     /// Each key as all its replicas together hold it, tombstones included.
     pub async fn read(&self, bucket: &Bucket, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Found>> {
-        let copies = self.for_each(b"read", bucket, keys).await?;
+        let copies = self.for_each(&about(b"read", bucket), keys).await?;
         let found = keys.iter().zip(copies).map(|(key, copy)| {
             if copy.is_empty() {
                 return Found::Missing;
@@ -57,15 +60,10 @@ impl Node {
     }
 
     /// Makes a request that has one result for each of its items.
-    async fn for_each(
-        &self,
-        name: &[u8],
-        bucket: &Bucket,
-        items: &[impl AsRef<[u8]>],
-    ) -> Result<Vec<Bytes>> {
+    async fn for_each(&self, start: &[&[u8]], items: &[impl AsRef<[u8]>]) -> Result<Vec<Bytes>> {
         let mut calls = Vec::new();
         for items in items.chunks(ITEMS_PER_CALL) {
-            let mut request = about(name, bucket);
+            let mut request = start.to_vec();
             request.extend(items.iter().map(AsRef::as_ref));
             let count = items.len();
             calls.push(async move { exactly(count, self.0.call(&request).await?) });

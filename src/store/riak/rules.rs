@@ -7,6 +7,22 @@ use crate::{
     store::{Conflict, Settings},
 };
 
+/// Properties that must not be set, and why.
+pub const UNSAFE_PROPS: [(&str, &str); 3] = [
+    (
+        "write_once",
+        "Riak runs no hooks for it and drops one of two concurrent writes unseen; use a bucket type without write_once",
+    ),
+    (
+        "consistent",
+        "its versions mean nothing to another cluster; use a bucket type without consistent",
+    ),
+    (
+        "last_write_wins",
+        "Riak would let an old copy overwrite a newer one; set last_write_wins to false (with allow_mult false, readers still get one value)",
+    ),
+];
+
 /// A bucket's properties whose values are atoms, and `hooked`. Empty if its type does not exist.
 #[derive(Clone, Debug, Default)]
 pub struct Props(pub BTreeMap<String, String>);
@@ -38,21 +54,7 @@ impl Props {
 
     /// Why the bucket can be neither a source nor a sink, with the mend.
     pub fn objection(&self, bucket: &Bucket) -> Option<String> {
-        let unsafe_props = [
-            (
-                "write_once",
-                "Riak runs no hooks for it and drops one of two concurrent writes unseen; use a bucket type without write_once",
-            ),
-            (
-                "consistent",
-                "its versions mean nothing to another cluster; use a bucket type without consistent",
-            ),
-            (
-                "last_write_wins",
-                "Riak would let an old copy overwrite a newer one; set last_write_wins to false (with allow_mult false, readers still get one value)",
-            ),
-        ];
-        let set = unsafe_props.into_iter().find(|(name, _)| self.is(name));
+        let set = UNSAFE_PROPS.into_iter().find(|(name, _)| self.is(name));
         self.missing_type(bucket)
             .or(set.map(|(name, why)| format!("{bucket} has {name} set, so {why}")))
     }

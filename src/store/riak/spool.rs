@@ -31,7 +31,7 @@ const CONTESTED: u8 = 0;
 const FIRST_RECORD: u64 = 8;
 const HEADER_BYTES: usize = 12;
 const TIME_BYTES: usize = 8;
-const PAGE_BYTES: usize = 2 << 20;
+pub const PAGE_BYTES: usize = 2 << 20;
 
 /// Where the next record starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use super::{
     codec,
     node::Node,
     rules,
-    spool::{Page, Place, Record, Spool},
+    spool::{PAGE_BYTES, Page, Place, Record, Spool},
 };
 use crate::{
     clock::now_us,
@@ -27,10 +27,7 @@ use crate::{
 };
 
 const PLACE: &str = "riak.spool";
-/// When writes come in crowds, a pause lets them share one commit, one message and one receipt.
-/// Those cost CPU that Riak needs. A lone write never waits.
-const CROWD: std::ops::Range<usize> = 4..512;
-const CROWD_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(40);
 
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
@@ -68,11 +65,11 @@ impl Tail {
             });
             let wait = async {
                 match copied {
-                    Ok(Some(count)) => {
+                    Ok(Some(pause)) => {
                         promised = None;
                         retry.reset();
-                        if CROWD.contains(&count) {
-                            tokio::time::sleep(CROWD_PAUSE).await;
+                        if !pause.is_zero() {
+                            tokio::time::sleep(pause).await;
                         }
                     }
                     // With Riak down, the spool is still read: it may hold writes that no peer has.
@@ -95,8 +92,8 @@ impl Tail {
         Ok(())
     }
 
-    /// Says how many writes it logged, or `None` if it got no further. Blocks.
-    fn copy_page(&self) -> Result<Option<usize>> {
+    /// Says how long to pause before the next, or `None` if it got no further. Blocks.
+    fn copy_page(&self) -> Result<Option<Duration>> {
         let Local { disk, log, conflicts, .. } = &self.local;
         let unreadable = |error| unreachable(&self.dir, &error);
         let logged = self.progress.borrow().logged;
@@ -104,7 +101,8 @@ impl Tail {
         else {
             return Ok(None);
         };
-        disk.ensure_room(records.iter().map(|record| record.object.len() as u64).sum())?;
+        let bytes = records.iter().map(|record| record.object.len()).sum();
+        disk.ensure_room(bytes as u64)?;
         let (mut entries, losers) = sort_out(&records);
         conflicts.record(losers)?;
         if let Some(loss) = loss {
@@ -121,7 +119,7 @@ impl Tail {
         if logged.is_some_and(|logged| logged.segment != next.segment) {
             self.spool.release(next).map_err(unreadable)?;
         }
-        Ok(Some(records.len()))
+        Ok(Some(pause_after(records.len(), bytes)))
     }
 
     /// Returns once the log holds everything before `end`.
@@ -136,6 +134,15 @@ impl Tail {
             .and_then(|progress| progress.fault.clone())
             .map_or(Ok(()), Err)
     }
+}
+
+/// When writes come in crowds, a pause lets them share one commit, one message and one receipt.
+/// Those cost CPU that Riak needs, so it grows with the load. A lone write and a backlog never wait.
+fn pause_after(records: usize, bytes: usize) -> Duration {
+    if records < 2 || bytes >= PAGE_BYTES / 8 * 7 {
+        return Duration::ZERO;
+    }
+    LONGEST_PAUSE.min(Duration::from_millis((records + (bytes >> 14)) as u64))
 }
 
 /// The local writes among `records`, and the losers of the contested objects.

@@ -17,6 +17,8 @@
 -define(TIMEOUT_MS, 20000).
 -define(NO_TIMEOUT, 16#7fffffff).
 -define(HOOK, [{<<"fun">>, <<"rablicate">>}, {<<"mod">>, <<"rabl_hook">>}]).
+%% Riak stores this property as text if it was set through JSON.
+-define(SYNCED, [one, all, <<"one">>, <<"all">>]).
 %% Without the last, Riak gives every sibling the same fresh metadata.
 -define(AS_IS, [asis, disable_hooks, {update_last_modified, false}]).
 
@@ -237,8 +239,13 @@ pack(Fields) ->
     [[<<(byte_size(Field)):32>>, Field] || Field <- Fields].
 
 -spec handle(binary(), [binary()], gen_tcp:socket()) -> [binary()].
-handle(<<"merge">>, [Type, Name | Encoded], _) ->
-    merge(props(Type, Name), lists:map(fun decode/1, Encoded));
+handle(<<"merge">>, [Type, Name, Unsafe | Encoded], _) ->
+    Props = props(Type, Name),
+    IsSet = fun(Prop) -> proplists:get_value(binary_to_atom(Prop, utf8), Props) =:= true end,
+    case Props =:= no_type orelse lists:any(IsSet, binary:split(Unsafe, <<" ">>, [global])) of
+        true -> [<<"unsafe">> || _ <- Encoded];
+        false -> merge(Props, lists:map(fun decode/1, Encoded))
+    end;
 handle(<<"write">>, [Encoded], _) ->
     Given = riak_object:nextgenrepl_decode(Encoded),
     [{Metadata, _}] = riak_object:get_contents(Given),
@@ -349,7 +356,7 @@ keep_winners(Props, Contested) ->
 %% What the vnodes of each object answered.
 -spec hand_over([{object() | unreadable, [vnode()]}], proplists:proplist(), list()) -> [list()].
 hand_over(Puts, Props, Given) ->
-    Sync = [{sync_on_write, all} || {sync_on_write, When} <- Props, When =:= one orelse When =:= all],
+    Sync = [{sync_on_write, all} || {sync_on_write, When} <- Props, lists:member(When, ?SYNCED)],
     {Options, Now} = {[{bucket_props, Props} | Given ++ Sync], riak_core_util:moment()},
     Send = fun
         ({_, []}) ->
