@@ -10,8 +10,11 @@ use crate::wire::{Body, OVERHEAD_BYTES, Piece, Receipt, Transmission};
 
 /// Bounds the queue in messages, as the window does in bytes.
 const MAX_PARCELS: usize = 1024;
-/// A busy link lets writes pile up this long, since a message costs far more than an object.
-const BUSY_INTERVAL_US: u64 = 4_000;
+/// A message costs far more than an object, so a busy link lets writes pile up. The pause grows
+/// with the last parcel, as spare CPU shrinks, and with the parcels under way on a long link.
+const PAUSE_PER_OBJECT_US: u64 = 50;
+const PAUSE_PER_PARCEL_US: u64 = 25;
+const LONGEST_PAUSE_US: u64 = 4_000;
 const PROBE_AFTER_US: u64 = 1_000_000;
 const LONGEST_RESEND_PAUSE_US: u64 = 3_000_000;
 
@@ -145,7 +148,10 @@ impl<N> Sender<N> {
     pub fn offer(&mut self, load: Load<N>, behind: bool, now_us: u64) {
         if load.lane == Lane::Live {
             let busy = load.objects > 2 || self.parcels.len() > 1;
-            self.next_cut_us = if busy && !behind { now_us + BUSY_INTERVAL_US } else { 0 };
+            let pause_us = (load.objects * PAUSE_PER_OBJECT_US)
+                .max(self.parcels.len() as u64 * PAUSE_PER_PARCEL_US)
+                .min(LONGEST_PAUSE_US);
+            self.next_cut_us = if busy && !behind { now_us + pause_us } else { 0 };
         }
         self.held_bytes[load.lane as usize] += load.bytes();
         let parcel = Outstanding { load, sent: Vec::new(), staged: 0, losses: 0, not_before_us: 0 };

@@ -2,7 +2,10 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    task::block_in_place,
+};
 
 use super::{Peer, apply::Intake, reader::INLINE_BYTES, state::report, unpack::Unpacked};
 use crate::{
@@ -130,13 +133,15 @@ impl Peer {
         index: usize,
         round: Vec<Unpacked>,
     ) -> Result<(), StoreError> {
+        let is_small = round.iter().map(Unpacked::size).sum::<usize>() < INLINE_BYTES / 16;
         let peer = self.clone();
-        let mut intake = blocking(move || {
+        let take_in = move || {
             let intake = peer.take_in(round);
             // Were the sender restored from a backup, only this record would show what it had lost.
             peer.save(false).map(|()| intake)
-        })
-        .await?;
+        };
+        // A lone write should not wait for two threads to wake.
+        let mut intake = if is_small { block_in_place(take_in) } else { blocking(take_in).await }?;
         self.apply(&mut intake).await?;
         self.send_receipts(index, &intake);
         Ok(())
