@@ -16,13 +16,13 @@ pub(super) async fn until_restart_is_due(daemon: &Daemon) {
         let (trimmed, restart) = blocking(move || {
             metrics.run_upkeep();
             memory::give_back();
-            let trimmed = local.log.trim(&local.config.change_log);
+            let trimmed = local.log.trim(&local.config.change_log).and(local.disk.shed_journals());
             (trimmed, local.disk.needs_reopening() && local.disk.ensure_room(0).is_ok())
         })
         .await;
         if restart {
             return tracing::warn!(
-                "a write to the data directory failed and there is room again, so rabld restarts itself"
+                "the database stopped after an error and its disk has room, so rabld restarts itself; if this repeats, the disk or its files are damaged"
             );
         }
         if let Some(error) = trimmed.as_ref().err().filter(|_| !failing) {

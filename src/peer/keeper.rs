@@ -20,6 +20,8 @@ fn record_name(peer: &str) -> String {
 pub(super) fn load_ledger(local: &Local, name: &str, config: &PeerConfig) -> Result<Ledger> {
     let fresh = || Ledger::new(local.log.head().offset, &config.filter);
     let mut ledger = local.disk.load(&record_name(name))?.unwrap_or_else(fresh);
+    // A damaged journal can take the end of the log, and leave the cursor beyond it.
+    ledger.cursor = ledger.cursor.min(local.log.history().epochs.last().map_or(0, |now| now.start));
     ledger.set_filter(&config.filter);
     ledger.bandwidth.take_if(|(_, replaced)| *replaced != config.bandwidth.map(|rate| rate.0));
     local.disk.save(&record_name(name), &ledger)?;

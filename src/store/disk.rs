@@ -19,6 +19,8 @@ const FORMAT: u32 = 1;
 const CACHE_BYTES: u64 = 16 << 20;
 /// Journals are replayed at start, so this bounds the time a restart takes.
 const MAX_JOURNAL_BYTES: u64 = 128 << 20;
+/// Twice as many as that size leads to.
+const MAX_JOURNALS: usize = 8;
 /// With only two, one of them spins for as long as the other compacts.
 const WORKER_THREADS: usize = 4;
 const SMALL_MEMTABLE_BYTES: u64 = 4 << 20;
@@ -124,10 +126,33 @@ impl Disk {
         }
     }
 
+    /// fjall keeps a journal until each keyspace's files hold a later write. One that has gone
+    /// idle after a compaction dropped its last tombstones would keep every journal for good.
+    pub fn shed_journals(&self) -> Result<()> {
+        if self.db.journal_count() > MAX_JOURNALS {
+            for name in self.db.list_keyspace_names() {
+                touch(&self.keyspace(&name)?)?.rotate_memtable()?;
+            }
+        }
+        Ok(())
+    }
+
     /// After a failed write fjall takes no more until it is opened again.
     pub fn needs_reopening(&self) -> bool {
         matches!(self.db.persist(PersistMode::Buffer), Err(fjall::Error::Poisoned))
     }
+}
+
+/// Writes to a keyspace, and changes nothing.
+fn touch(keyspace: &Keyspace) -> Result<&Keyspace> {
+    const UNUSED_KEY: [u8; 1] = [0];
+    keyspace.remove(UNUSED_KEY)?;
+    Ok(keyspace)
+}
+
+/// Flushes a keyspace, even an idle one.
+pub(super) fn flush(keyspace: &Keyspace) -> Result<()> {
+    Ok(touch(keyspace)?.rotate_memtable_and_wait()?)
 }
 
 fn small_keyspace(db: &Database, name: &str) -> Result<Keyspace> {

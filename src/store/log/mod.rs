@@ -6,6 +6,7 @@
 mod entry;
 mod recent;
 mod segment;
+mod tidemark;
 
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ pub use entry::{Change, Entry, Event, Keep};
 use recent::Recent;
 pub use segment::Mark;
 use segment::{Header, Segment};
+use tidemark::Tidemark;
 
 use super::{Disk, Result, StoreError, blocking, decode};
 use crate::{
@@ -71,6 +73,7 @@ pub struct ChangeLog {
     appending: Mutex<()>,
     recent: Mutex<Recent>,
     pins: Mutex<Vec<Weak<AtomicU64>>>,
+    tidemark: Tidemark,
 }
 
 impl ChangeLog {
@@ -90,7 +93,7 @@ impl ChangeLog {
         history.epochs.push(Epoch { id: random_id(), start: head.offset });
         let history = history.latest(MAX_EPOCHS);
         disk.save("log.history", &history)?;
-        Ok(Self {
+        let log = Self {
             disk: disk.clone(),
             segments,
             history,
@@ -98,7 +101,15 @@ impl ChangeLog {
             appending: Mutex::default(),
             recent: Mutex::default(),
             pins: Mutex::default(),
-        })
+            tidemark: Tidemark::open(disk.path())?,
+        };
+        if let Some(lost @ 1..) = log.tidemark.offset().checked_sub(head.offset) {
+            tracing::error!(
+                "the data directory has lost its last {lost} changes, as when its journal is damaged; a sync will restore those that a peer has"
+            );
+            log.append_gap(disk.db.batch(), None)?;
+        }
+        Ok(log)
     }
 
     pub fn history(&self) -> &History {
@@ -156,7 +167,8 @@ impl ChangeLog {
         self.append(batch, vec![Entry { time_us: now_us(), event: Event::Gap(bucket) }], Keep::Keys)
     }
 
-    /// A view of the database that holds exactly what is logged up to the position. Blocks.
+    /// A view of the database that holds exactly what is logged up to the position. While it is
+    /// open, every later write stays in memory. Blocks.
     pub fn snapshot(&self) -> (fjall::Snapshot, Position) {
         let _appending = self.appending.lock();
         (self.disk.db.snapshot(), self.head())
@@ -210,9 +222,10 @@ impl ChangeLog {
         Ok(Backlog::default())
     }
 
-    /// Drops what is no longer needed, or no longer fits. Blocks.
+    /// Notes how far the log has come, and drops what is no longer needed or no longer fits. Blocks.
     pub fn trim(&self, limits: &ChangeLogConfig) -> Result<()> {
         let Extent { floor, head } = self.extent();
+        self.tidemark.set(head.offset)?;
         let mut pins = self.pins.lock();
         pins.retain(|pin| pin.strong_count() > 0);
         let pinned =

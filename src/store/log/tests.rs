@@ -89,3 +89,21 @@ async fn a_cursor_holds_entries_against_age_but_not_against_the_size_cap() {
         "offsets go on after an empty log reopens"
     );
 }
+
+#[tokio::test]
+async fn a_journal_that_has_lost_its_end_is_a_gap() {
+    let folder = tempfile::tempdir().unwrap();
+    let local = open(folder.path());
+    append(&local, 1..=9, Keep::Objects);
+    local.log.trim(&ChangeLogConfig::default()).unwrap();
+    let journal = local.disk.path().join("db/0.jnl");
+    drop(local);
+    let mut bytes = std::fs::read(&journal).unwrap();
+    let last_write = bytes.windows(5).rposition(|window| window == b"value").unwrap();
+    bytes.truncate(last_write);
+    std::fs::write(&journal, bytes).unwrap();
+
+    let entries = open(folder.path()).log.read(0, usize::MAX).await.unwrap();
+    assert_eq!(times(&entries[..8]), [1, 2, 3, 4, 5, 6, 7, 8]);
+    assert_eq!(entries[8].event, super::Event::Gap(None));
+}
