@@ -37,6 +37,12 @@ impl From<fjall::Error> for StoreError {
     }
 }
 
+impl From<fjall::LsmError> for StoreError {
+    fn from(error: fjall::LsmError) -> Self {
+        fjall::Error::from(error).into()
+    }
+}
+
 impl From<std::io::Error> for StoreError {
     fn from(error: std::io::Error) -> Self {
         match error.kind() {

@@ -180,11 +180,14 @@ async fn large_values_conflict_whole_and_leave_no_pieces_behind() {
     }
     assert_eq!(london.object(&id).await.digest(), paris.object(&id).await.digest());
 
-    let scan = london.store.scan(None).await.unwrap();
-    london.put(&id, coloured("red", "small")).await;
-    assert!(london.table("pieces").is_empty().unwrap());
+    let (scan, before) = (london.store.scan(None).await.unwrap(), paris.found(&id).await);
+    for site in [&london, &paris] {
+        site.put(&id, coloured("red", "small")).await;
+    }
+    until(|| paris.table("pieces").is_empty().unwrap()).await;
     let as_it_was: Vec<Found> = scan.pages.try_concat().await.unwrap();
-    assert!(as_it_was == [paris.found(&id).await]);
+    assert!(as_it_was == [before]);
+    until(|| london.table("pieces").is_empty().unwrap()).await;
 }
 
 #[tokio::test]
@@ -296,4 +299,12 @@ async fn an_idle_store_frees_a_deleted_large_value() {
     site.store.put(id("k"), None).await.unwrap();
     until(|| site.table("pieces").sealed_memtable_count() == 0).await;
     until(|| bytes_in(site.table("pieces").path()) < 1 << 20).await;
+}
+
+#[tokio::test]
+async fn pieces_that_await_removal_go_at_the_next_start() {
+    let site = Opened::with("").await;
+    site.put(&id("k"), coloured("red", noise(LARGE, 1))).await;
+    site.put(&id("k"), coloured("red", "small")).await;
+    assert!(site.restart(|_| {}).await.table("pieces").is_empty().unwrap());
 }

@@ -118,3 +118,16 @@ fn trickling_clients_are_dropped_and_hold_up_nobody() {
     assert_eq!(site.get("b", "k"), None);
     assert_within_memory_cap(&site);
 }
+
+#[test]
+fn a_stalled_snapshot_does_not_keep_later_writes_in_memory() {
+    let site = running_site();
+    let value = noise(1, 1 << 20);
+    // More than the socket's buffers take.
+    (0..40).for_each(|key| site.put("b", &key.to_string(), &value));
+    let dump = site.admin(Method::GET, "/api/dump").send();
+    let stalled = crate::support::block_on(dump).unwrap().error_for_status().unwrap();
+    (0..MEMORY_CAP_MIB + 50).for_each(|_| site.put("b", "0", &value));
+    assert_within_memory_cap(&site);
+    drop(stalled);
+}

@@ -16,6 +16,8 @@ use super::{
     index, keys,
     large::{self, Detached, Reader, Reference},
     record,
+    retired::{RETIRED, Retired},
+    steps,
     tables::{Tables, let_flushing_catch_up},
 };
 use crate::{
@@ -59,6 +61,7 @@ pub struct Committer {
     pub tombstones: Arc<AtomicU64>,
     /// Nothing expires before this.
     pub next_expiry_us: Option<u64>,
+    retired: Retired,
     scratch: Vec<u8>,
 }
 
@@ -66,7 +69,8 @@ impl Committer {
     pub fn open(local: &Local, tables: Arc<Tables>, buckets: Arc<Buckets>) -> Result<Self> {
         let tombstones = local.disk.load(TOMBSTONES)?.unwrap_or(0);
         let mut batch = local.disk.db.batch();
-        for id in local.disk.load::<Vec<ObjectId>>(STAGING)?.unwrap_or_default() {
+        let listed = [local.disk.load::<Vec<ObjectId>>(STAGING)?, local.disk.load(RETIRED)?];
+        for id in listed.into_iter().flatten().flatten() {
             let object = match tables.load(&id, &keys::of_object(&id))? {
                 Found::Object(object) => object,
                 Found::Missing | Found::Damaged(_) => Object::empty(id),
@@ -80,6 +84,7 @@ impl Committer {
             buckets,
             tombstones: Arc::new(AtomicU64::new(tombstones)),
             next_expiry_us: Some(0),
+            retired: Retired::default(),
             scratch: Vec::new(),
         })
     }
@@ -106,7 +111,7 @@ impl Committer {
             batch.insert(&tables.objects, key.clone(), record);
             self.update_index(&mut batch, slot)?;
             self.update_expiry(&mut batch, key, slot);
-            if slot.damaged || stored.is_some_and(large::any_in) {
+            if slot.damaged {
                 large::prune(&tables, &mut batch, object)?;
             }
             tombstones += u64::from(is_tombstone(object));
@@ -125,17 +130,27 @@ impl Committer {
             disk.stage(&mut batch, TOMBSTONES, &tombstones);
         }
 
+        let superseded = || pending.slots.values().filter_map(|slot| slot.stored.as_deref());
+        if superseded().any(large::any_in) {
+            self.retired.stage(&tables, &mut batch, superseded().filter(|old| large::any_in(old)));
+        }
+
         let_flushing_catch_up(&tables.objects);
         self.local.log.append(batch, pending.entries, Keep::Keys)?;
         self.tombstones.store(tombstones, Ordering::Relaxed);
         let mut damaged = tables.damaged.lock();
         for slot in pending.slots.values() {
             damaged.remove(&slot.object.id);
+            self.retired.note(&tables, slot.stored.as_deref(), &slot.object);
         }
-        let superseded = pending.slots.values().filter_map(|slot| slot.stored.as_deref());
-        let bytes: usize = superseded.map(large::full_size).sum();
+        let bytes: usize = superseded().map(Object::size).sum();
         tables.superseded_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// No group may be pending.
+    pub fn remove_retired(&mut self) -> Result<()> {
+        self.retired.remove_unread(&self.tables)
     }
 
     /// Changes a bucket's properties. No group may be pending.
@@ -190,8 +205,10 @@ impl Committer {
     /// The siblings that a bucket is about to hide could otherwise be overwritten unseen.
     fn record_siblings_as_conflicts(&self, bucket: &Bucket) -> Result<()> {
         let (mut conflicts, mut bytes) = (Vec::new(), 0);
-        for guard in self.tables.objects.prefix(keys::of_bucket(bucket)) {
-            if let Found::Object(object) = self.tables.load_next(guard)?
+        let range = steps::with_prefix(&keys::of_bucket(bucket));
+        let all = steps::over(&self.tables.objects, &self.local.disk.db.snapshot(), range);
+        for step in all {
+            if let Found::Object(object) = self.tables.load_next(step)?
                 && object.siblings.len() > 1
             {
                 conflicts.extend(Conflict::between(&[], &object, now_us()));

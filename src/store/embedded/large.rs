@@ -7,11 +7,13 @@
 use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
-use fjall::{OwnedWriteBatch, Readable, Snapshot};
+use fjall::OwnedWriteBatch;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
-    keys, record,
+    keys,
+    leases::Lease,
+    record,
     tables::{Tables, is_damage, let_flushing_catch_up},
 };
 use crate::{
@@ -50,7 +52,7 @@ impl Reference {
         [owner_prefix(id), self.hash].concat()
     }
 
-    fn piece_keys(&self, id: &ObjectId) -> impl Iterator<Item = Vec<u8>> + use<> {
+    pub fn piece_keys(&self, id: &ObjectId) -> impl Iterator<Item = Vec<u8>> + use<> {
         let prefix = self.prefix(id);
         let numbers = 0..self.bytes.div_ceil(PIECE_BYTES) as u64;
         numbers.map(move |number| [&prefix[..], &number.to_be_bytes()].concat())
@@ -114,23 +116,21 @@ pub fn prune(tables: &Tables, batch: &mut OwnedWriteBatch, object: &Object) -> R
     Ok(())
 }
 
-/// Reads objects and their large values as they were at one moment. Every method blocks.
+/// Reads the large values of any record that was current when it was made, or later. Every method blocks.
 #[derive(Clone)]
 pub struct Reader {
     pub tables: Arc<Tables>,
-    pub snapshot: Snapshot,
+    _lease: Lease,
 }
 
 impl Reader {
     pub fn now(tables: &Arc<Tables>) -> Self {
-        Self { snapshot: tables.disk.db.snapshot(), tables: tables.clone() }
+        Self { _lease: tables.leases.lock().take(), tables: tables.clone() }
     }
 
     /// Large values are left as references.
     pub fn load(&self, id: &ObjectId) -> Result<Found> {
-        let key = keys::of_object(id);
-        let read = self.snapshot.get(&self.tables.objects, &key);
-        self.tables.interpret(id, &key, read)
+        self.tables.load(id, &keys::of_object(id))
     }
 
     pub fn pieces(
@@ -138,16 +138,18 @@ impl Reader {
         id: &ObjectId,
         reference: Reference,
     ) -> impl Iterator<Item = Result<Bytes>> + use<> {
-        let (Self { tables, snapshot }, id) = (self.clone(), id.clone());
-        reference.piece_keys(&id).map(move |key| {
-            let record = match snapshot.get(&tables.pieces, &key) {
-                Err(error) if is_damage(&error) => None,
-                read => read?,
-            };
-            let record = record.map(Bytes::from_owner).unwrap_or_default();
-            let piece = record::checked(&key, &record).ok_or_else(|| tables.report_damage(&id))?;
-            Ok(record.slice_ref(piece))
-        })
+        let (reader, id) = (self.clone(), id.clone());
+        reference.piece_keys(&id).map(move |key| reader.piece(&id, &key))
+    }
+
+    fn piece(&self, id: &ObjectId, key: &[u8]) -> Result<Bytes> {
+        let record = match self.tables.pieces.get(key) {
+            Err(error) if is_damage(&error) => None,
+            read => read?,
+        };
+        let record = record.map(Bytes::from_owner).unwrap_or_default();
+        let piece = record::checked(key, &record).ok_or_else(|| self.tables.report_damage(id))?;
+        Ok(record.slice_ref(piece))
     }
 
     pub fn value(&self, id: &ObjectId, reference: Reference) -> Result<Bytes> {

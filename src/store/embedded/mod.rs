@@ -10,9 +10,12 @@ mod group;
 mod index;
 mod keys;
 mod large;
+mod leases;
 mod query;
 mod reclaim;
 mod record;
+mod retired;
+mod steps;
 mod tables;
 mod update;
 mod view;
@@ -101,7 +104,7 @@ impl Embedded {
     /// Returns once the write is on disk.
     pub async fn write(&self, put: Put) -> Result<Outcome> {
         match self.writer.join(move |group| group.write(put)).await? {
-            // Its large values can be read only from a snapshot that has them.
+            // Its large values can be read only under a lease.
             Outcome::Written(view) if large::any_in(&view.object) => {
                 self.read(&view.object.id).map(Outcome::Written)
             }
@@ -212,17 +215,17 @@ impl Store for Embedded {
         prefixes.dedup();
         let (tables, log) = (self.tables.clone(), self.log.clone());
         blocking(move || {
+            let reader = Reader::now(&tables);
             let (snapshot, position) = log.snapshot();
-            let mut estimate = 0;
-            for size in prefixes.iter().flat_map(|prefix| snapshot.prefix(&tables.sizes, prefix)) {
-                estimate += decode::<u64>(&size.value()?)?;
+            let (mut estimate, mut ranges) = (0, Vec::new());
+            for prefix in &prefixes {
+                for size in snapshot.prefix(&tables.sizes, prefix) {
+                    estimate += decode::<u64>(&size.value()?)?;
+                }
+                ranges.push(steps::over(&tables.objects, &snapshot, steps::with_prefix(prefix)));
             }
-            let reader = Reader { tables, snapshot };
-            let Reader { tables, snapshot } = reader.clone();
-            let steps = prefixes
-                .into_iter()
-                .flat_map(move |prefix| snapshot.prefix(&tables.objects, prefix));
-            let objects = steps.map(move |step| reader.complete(reader.tables.load_next(step)?));
+            let steps = ranges.into_iter().flatten();
+            let objects = steps.map(move |step| reader.complete(tables.load_next(step)?));
             Ok(Scan {
                 position,
                 estimate: Some(estimate),

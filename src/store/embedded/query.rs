@@ -1,16 +1,18 @@
-//! Listings and index queries. Each reads one snapshot, a page at a time.
+//! Listings and index queries, read a page at a time.
 
-use std::ops::Bound;
+use std::{iter, ops::Bound, sync::Arc};
 
-use fjall::Readable;
+use fjall::Snapshot;
 use futures_util::{StreamExt, stream, stream::BoxStream};
+use lsm_tree::Guard;
 
 use super::{
     Embedded,
     index::{self, Term, Validity},
-    keys,
-    large::Reader,
-    record, view,
+    keys, record,
+    steps::{self, Range, Step},
+    tables::Tables,
+    view,
 };
 use crate::{
     clock::now_us,
@@ -72,19 +74,16 @@ pub struct Hit {
     pub key: Name,
 }
 
-type Range = (Bound<Vec<u8>>, Bound<Vec<u8>>);
-
 /// From `start`, or from just past `after` if that is later, to just before `end`.
 fn range(start: Vec<u8>, after: Option<Vec<u8>>, end: Vec<u8>) -> Range {
     let past = after.map(|key| [&key[..], &[0]].concat());
     let start = start.max(past.unwrap_or_default()).min(end.clone());
-    (Bound::Included(start), Bound::Excluded(end))
+    (Bound::Included(start.into()), Bound::Excluded(end.into()))
 }
 
 impl Embedded {
     pub fn query(&self, query: Query) -> Pages<Hit> {
         let Query { bucket, over, after, limit } = query;
-        let reader = Reader::now(&self.tables);
         let allow_mult = self.buckets.policy(&bucket).allow_mult;
         let size = |hit: &Hit| match &hit.term {
             Some(Term::Bin(term)) => hit.key.len() + term.len(),
@@ -99,7 +98,9 @@ impl Embedded {
                     None => (prefix.clone(), keys::past(prefix.clone())),
                 };
                 let range = range(start, after.map(|hit| key(&hit.key)), end);
-                let hits = live_keys(reader, range, allow_mult);
+                let hits = self.at_one_moment(move |tables, snapshot| {
+                    live_keys(tables, snapshot, range, allow_mult)
+                });
                 let hits = hits.map(|key| key.map(|key| Hit { term: None, key }));
                 in_pages(hits.take(limit), size)
             }
@@ -108,8 +109,10 @@ impl Embedded {
                 let after = after.and_then(|hit| Some([&prefix(&hit.term?), &*hit.key].concat()));
                 let range = range(prefix(&from), after, keys::past(prefix(&to)));
                 let now_us = now_us();
-                let hits = reader.snapshot.range(&self.tables.index, range).map(move |guard| {
-                    let (entry, validity) = guard.into_inner()?;
+                let entries = self
+                    .at_one_moment(|tables, snapshot| steps::over(&tables.index, snapshot, range));
+                let hits = entries.map(move |step| {
+                    let (entry, validity) = step.into_inner()?;
                     let (term, key) = index::parse_entry(&entry);
                     let holds = decode::<Validity>(&validity)?.holds(allow_mult, now_us);
                     let term = Some(term);
@@ -122,36 +125,57 @@ impl Embedded {
 
     /// The buckets of one type that hold a value.
     pub fn list_buckets(&self, kind: &[u8]) -> Pages<Name> {
-        let (reader, buckets) = (Reader::now(&self.tables), self.buckets.clone());
-        let used = reader.snapshot.prefix(&self.tables.sizes, keys::of_kind(kind));
-        let names = used.map(move |guard| {
-            let prefix = guard.key()?.to_vec();
+        let (tables, buckets) = (self.tables.clone(), self.buckets.clone());
+        let of_kind = steps::with_prefix(&keys::of_kind(kind));
+        let used =
+            self.at_one_moment(|tables, snapshot| steps::over(&tables.sizes, snapshot, of_kind));
+        let names = used.map(move |step| {
+            let prefix = step.key()?;
             let bucket = keys::to_object(&prefix).bucket;
-            let range = range(prefix.clone(), None, keys::past(prefix));
-            let mut live = live_keys(reader.clone(), range, buckets.policy(&bucket).allow_mult);
+            let (range, policy) = (steps::with_prefix(&prefix), buckets.policy(&bucket));
+            let all = steps::over(&tables.objects, &tables.disk.db.snapshot(), range);
+            let mut live =
+                all.filter_map(|step| key_if_live(&tables, step, policy.allow_mult).transpose());
             Ok(live.next().transpose()?.map(|_| bucket.name))
         });
         in_pages(names.filter_map(Result::transpose), |name| name.len())
     }
+
+    /// Opens an iterator between two commits. That blocks, so it is put off until the first step.
+    fn at_one_moment<I: Iterator, F: FnOnce(Arc<Tables>, &Snapshot) -> I>(
+        &self,
+        open: F,
+    ) -> impl Iterator<Item = I::Item> + use<I, F> {
+        let (tables, log) = (self.tables.clone(), self.log.clone());
+        iter::once_with(move || open(tables, &log.snapshot().0)).flatten()
+    }
 }
 
-fn live_keys(reader: Reader, range: Range, allow_mult: bool) -> impl Iterator<Item = Result<Name>> {
+fn live_keys(
+    tables: Arc<Tables>,
+    snapshot: &Snapshot,
+    range: Range,
+    allow_mult: bool,
+) -> impl Iterator<Item = Result<Name>> + use<> {
     // A step gives its key or its record's length, not both, so two iterators go side by side.
-    let steps = || reader.snapshot.range(&reader.tables.objects, range.clone());
-    let (pairs, now_us) = (steps().zip(steps()), now_us());
-    let keys = pairs.map(move |(step, twin)| {
+    let steps = || steps::over(&tables.objects, snapshot, range.clone());
+    let keys = steps().zip(steps()).map(move |(step, twin)| {
         if record::is_surely_live(twin.size()? as usize) {
             return Ok(Some(keys::to_object(&step.key()?).key));
         }
-        Ok(match reader.tables.load_next(step)? {
-            Found::Object(mut object) => {
-                object.expire(now_us);
-                let is_live = !view::shown(&object, allow_mult).is_empty();
-                is_live.then_some(object.id.key)
-            }
-            Found::Damaged(id) => Some(id.key),
-            Found::Missing => None,
-        })
+        key_if_live(&tables, step, allow_mult)
     });
     keys.filter_map(Result::transpose)
+}
+
+fn key_if_live(tables: &Tables, step: Step, allow_mult: bool) -> Result<Option<Name>> {
+    Ok(match tables.load_next(step)? {
+        Found::Object(mut object) => {
+            object.expire(now_us());
+            let is_live = !view::shown(&object, allow_mult).is_empty();
+            is_live.then_some(object.id.key)
+        }
+        Found::Damaged(id) => Some(id.key),
+        Found::Missing => None,
+    })
 }

@@ -14,10 +14,11 @@ use std::{
 use fjall::{Keyspace, Slice};
 
 use super::{
-    tables::{SEPARATE_FROM_BYTES, Tables, is_damage, let_flushing_catch_up, read_step},
+    steps,
+    tables::{SEPARATE_FROM_BYTES, Tables, is_damage, let_flushing_catch_up},
     writer::Writer,
 };
-use crate::store::{Disk, Result, blocking};
+use crate::store::{Disk, Result, blocking, disk::flush};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const MIN_DEAD_BYTES: u64 = 32 << 20;
@@ -32,6 +33,9 @@ pub async fn run(tables: Arc<Tables>, writer: Arc<Writer>) {
     tables.superseded_bytes.fetch_add(known_dead, Ordering::Relaxed);
     loop {
         tokio::time::sleep(INTERVAL).await;
+        if let Err(error) = writer.lead(|group| group.committer.remove_retired()).await {
+            tracing::debug!("old large values cannot be removed: {error}");
+        }
         // A pass costs in proportion to the store, so it waits for as much change.
         let stored: u64 = keyspaces.map(Keyspace::disk_space).iter().sum();
         if tables.superseded_bytes.load(Ordering::Relaxed) < MIN_DEAD_BYTES.max(stored / 4) {
@@ -72,24 +76,18 @@ async fn compact(disk: &Disk, keyspace: &Keyspace) -> Result<()> {
         // The first finds the dead files, and the second drops them.
         keyspace.major_compact()?;
         keyspace.major_compact()?;
+        // Dropped files are deleted only when a later write is flushed.
         flush(&keyspace)
     })
     .await
-}
-
-/// Dropped files are deleted only when a later write is flushed, and an idle store has none.
-fn flush(keyspace: &Keyspace) -> Result<()> {
-    const UNUSED_KEY: [u8; 1] = [0];
-    keyspace.remove(UNUSED_KEY)?;
-    Ok(keyspace.rotate_memtable_and_wait()?)
 }
 
 /// Returns the last key that it reached. On the writer's thread, so no record changes meanwhile.
 fn rewrite_some(disk: &Disk, keyspace: &Keyspace, from: Bound<Slice>) -> Result<Option<Slice>> {
     disk.ensure_room(STEP_BYTES as u64)?;
     let (mut batch, mut bytes, mut last) = (disk.db.batch(), 0, None);
-    for step in keyspace.range((from, Bound::Unbounded)) {
-        match read_step(step)? {
+    for step in steps::over(keyspace, &disk.db.snapshot(), (from, Bound::Unbounded)) {
+        match steps::read(step)? {
             (key, Ok(Some(record))) => {
                 bytes += key.len() + record.len();
                 if record.len() >= SEPARATE_FROM_BYTES as usize {

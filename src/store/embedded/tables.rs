@@ -1,7 +1,6 @@
 //! The store's keyspaces, and reading objects from them.
 
 use std::{
-    cell::OnceCell,
     collections::BTreeSet,
     io::ErrorKind,
     sync::{Arc, atomic::AtomicU64},
@@ -9,7 +8,7 @@ use std::{
 };
 
 use fjall::{
-    CompressionType, Guard, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, LsmError, Slice,
+    CompressionType, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, LsmError, Slice,
     compaction::Leveled,
     config::{
         BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry,
@@ -18,7 +17,12 @@ use fjall::{
 };
 use parking_lot::Mutex;
 
-use super::{keys, record};
+use super::{
+    keys,
+    leases::Leases,
+    record,
+    steps::{self, Step},
+};
 use crate::{
     object::ObjectId,
     store::{Disk, Found, Result, StoreError},
@@ -50,6 +54,7 @@ pub struct Tables {
     pub sizes: Keyspace,
     /// About how much has been overwritten since space was last [reclaimed](super::reclaim).
     pub superseded_bytes: AtomicU64,
+    pub leases: Mutex<Leases>,
     /// Found damaged since the start, and not yet replaced.
     pub damaged: Mutex<BTreeSet<ObjectId>>,
 }
@@ -65,6 +70,7 @@ impl Tables {
             buckets: disk.keyspace("buckets")?,
             sizes: disk.keyspace("sizes")?,
             superseded_bytes: AtomicU64::new(0),
+            leases: Mutex::default(),
             damaged: Mutex::default(),
             disk: disk.clone(),
         })
@@ -76,12 +82,12 @@ impl Tables {
     }
 
     /// The same, for one step of an iterator over `objects`.
-    pub fn load_next(&self, guard: Guard) -> Result<Found> {
-        let (key, read) = read_step(guard)?;
+    pub fn load_next(&self, step: Step) -> Result<Found> {
+        let (key, read) = steps::read(step)?;
         self.interpret(&keys::to_object(&key), &key, read)
     }
 
-    pub fn interpret(
+    fn interpret(
         &self,
         id: &ObjectId,
         key: &[u8],
@@ -109,18 +115,6 @@ impl Tables {
             tracing::error!("{error}");
         }
         error
-    }
-}
-
-/// One step of an iterator: its key, even if its value cannot be read.
-pub fn read_step(step: Guard) -> Result<(Slice, fjall::Result<Option<Slice>>)> {
-    let seen = OnceCell::new();
-    match step.into_inner_if(|key| seen.set(key.clone()).is_ok()) {
-        Ok((key, record)) => Ok((key, Ok(record))),
-        Err(error) => match seen.into_inner() {
-            Some(key) => Ok((key, Err(error))),
-            None => Err(error.into()),
-        },
     }
 }
 
