@@ -326,7 +326,7 @@ impl<F: Fixture> Case<F> {
         self.put(&id, Some("both")).await;
         self.apply(&[&theirs]).await;
         self.assert_shows(&id, &["both"]).await;
-        assert_eq!(self.site.local().conflicts.shelf.counts().added, 0);
+        assert!(self.site.local().conflicts.shelf.after(0).all(|item| item.unwrap().1.id != id));
         self
     }
 

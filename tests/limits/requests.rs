@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use reqwest::Method;
 
-use crate::support::{PATIENCE, Site, eventually, noise, running_pair, send};
+use crate::support::{PATIENCE, Site, block_on, eventually, noise, running_pair, send};
 use crate::{MEMORY_CAP_MIB, assert_within_memory_cap};
 
 const MAX_OBJECT_BYTES: usize = 64 << 20;
@@ -125,8 +125,8 @@ fn a_stalled_snapshot_does_not_keep_later_writes_in_memory() {
     let value = noise(1, 1 << 20);
     // More than the socket's buffers take.
     (0..40).for_each(|key| site.put("b", &key.to_string(), &value));
-    let dump = site.admin(Method::GET, "/api/dump").send();
-    let stalled = crate::support::block_on(dump).unwrap().error_for_status().unwrap();
+    let dump = async { site.admin(Method::GET, "/api/dump").send().await };
+    let stalled = block_on(dump).unwrap().error_for_status().unwrap();
     (0..MEMORY_CAP_MIB + 50).for_each(|_| site.put("b", "0", &value));
     assert_within_memory_cap(&site);
     drop(stalled);

@@ -107,3 +107,18 @@ async fn a_journal_that_has_lost_its_end_is_a_gap() {
     assert_eq!(times(&entries[..8]), [1, 2, 3, 4, 5, 6, 7, 8]);
     assert_eq!(entries[8].event, super::Event::Gap(None));
 }
+
+#[tokio::test]
+async fn a_reader_never_gets_entries_from_beyond_the_head() {
+    let folder = tempfile::tempdir().unwrap();
+    let local = open(folder.path());
+    let writer = std::thread::spawn({
+        let local = local.clone();
+        move || append(&local, 1..=300, Keep::Keys)
+    });
+    while !writer.is_finished() {
+        let read = local.log.read(0, usize::MAX).await.unwrap().len() as u64;
+        assert!(read <= local.log.head().offset);
+    }
+    writer.join().unwrap();
+}
