@@ -12,9 +12,9 @@ use fjall::{OwnedWriteBatch, Slice};
 
 use super::{
     buckets::{Buckets, Properties},
-    group::Pending,
     index, keys,
-    large::{self, Detached, Reader, Reference},
+    large::{self, Detached, Reader},
+    pending::{Pending, Slot},
     record,
     retired::{RETIRED, Retired},
     steps,
@@ -30,29 +30,6 @@ const TOMBSTONES: &str = "embedded.tombstones";
 /// The keys whose large values are being written. After a crash their spare pieces are removed.
 const STAGING: &str = "embedded.staging";
 const MAX_SCRATCH_BYTES: usize = 4 << 20;
-
-/// One key's way through a group.
-#[derive(Clone)]
-pub struct Slot {
-    /// What is on disk, if that can be read.
-    pub stored: Option<Arc<Object>>,
-    pub damaged: bool,
-    pub object: Arc<Object>,
-}
-
-impl Slot {
-    pub fn is_unreadable(&self) -> bool {
-        self.damaged && self.object.siblings.is_empty()
-    }
-
-    /// The large values that must be written.
-    fn new_references(&self) -> impl Iterator<Item = Reference> {
-        let intact = self.stored.as_deref().filter(|_| !self.damaged);
-        Reference::all_in(&self.object).filter(move |new| {
-            !intact.is_some_and(|stored| Reference::all_in(stored).any(|old| old == *new))
-        })
-    }
-}
 
 pub struct Committer {
     local: Local,

@@ -1,14 +1,15 @@
 //! The changes that will share the next commit. Only the writer's thread has one.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use fjall::Slice;
 
 use super::{
     buckets::Buckets,
-    commit::{Committer, Slot},
+    commit::Committer,
     index, keys,
-    large::{self, Detached, Reader, Reference},
+    large::{self, Reader, Reference},
+    pending::{Pending, Slot},
     tables::Tables,
     update::{Author, Context, Outcome, Put, check_id},
     view::View,
@@ -32,17 +33,6 @@ pub struct Group {
     author: Author,
     pub committer: Committer,
     pending: Pending,
-}
-
-#[derive(Default)]
-pub struct Pending {
-    pub slots: BTreeMap<Slice, Slot>,
-    pub entries: Vec<Entry>,
-    pub conflicts: Vec<Conflict>,
-    pub detached: Detached,
-    /// Entries of the expiry table that have been dealt with.
-    pub expired: Vec<Slice>,
-    pub bytes: usize,
 }
 
 /// Whether all that was due has been expired.

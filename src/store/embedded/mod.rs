@@ -11,6 +11,8 @@ mod index;
 mod keys;
 mod large;
 mod leases;
+mod pages;
+mod pending;
 mod query;
 mod reclaim;
 mod record;
@@ -36,7 +38,8 @@ pub use buckets::{Policy, Properties};
 use group::Group;
 pub use index::{BadTerm, HEADER_PREFIX as INDEX_HEADER_PREFIX, Term};
 use large::Reader;
-pub use query::{Hit, Over, Pages, Query};
+pub use pages::Pages;
+pub use query::{Hit, Over, Query};
 use tables::Tables;
 pub use update::{Condition, Context, Outcome, Put, check_bucket, check_id};
 pub use view::{Value, View};
@@ -229,7 +232,7 @@ impl Store for Embedded {
             Ok(Scan {
                 position,
                 estimate: Some(estimate),
-                pages: query::in_pages(objects, size_of_found),
+                pages: pages::in_pages(objects, size_of_found),
             })
         })
         .await

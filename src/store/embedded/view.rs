@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 
 use super::{
     large::{Reader, Reference},
-    query::in_pages,
+    pages::in_pages,
 };
 use crate::{
     object::{Name, Object, Sibling},
