@@ -76,6 +76,23 @@ fn a_backlog_is_cut_between_transactions_and_skips_none() {
 }
 
 #[test]
+fn a_row_that_is_named_twice_in_a_backlog_gets_one_version_with_the_later_time() {
+    let (mut london, paris) = pair(ITEMS, &["items"]);
+    london.while_stopped(|london| {
+        london.db.run(
+            "INSERT INTO items SELECT generate_series(1, 41000);
+             UPDATE items SET name = 'again' WHERE id IN (2, 20002)",
+        );
+        paris.db.run("INSERT INTO items VALUES (1, 'between')");
+        london.db.run("UPDATE items SET name = 'last' WHERE id IN (1, 20001)");
+    });
+    let changes = london.changes();
+    assert_eq!(changes.len(), 41000);
+    paris.apply(changes.into_iter().filter(|row| row.id.key.to_text() == "1").collect());
+    assert_eq!(paris.losers(), [r#"{"id":1,"name":"between"}"#]);
+}
+
+#[test]
 fn past_its_limit_the_queue_holds_each_row_once_and_loses_nothing() {
     let mut london = hooked(ITEMS, "queue_limit = 100");
     let paris = Node::new("paris", ITEMS, "");
@@ -88,7 +105,8 @@ fn past_its_limit_the_queue_holds_each_row_once_and_loses_nothing() {
             "SELECT (SELECT count(*) <= 100 FROM rabl.changes), count(*) FROM rabl.overflow";
         assert_eq!(london.db.admin().run(queued), "t|3");
     });
-    london.send_to(&paris);
+    let changes = london.changes();
+    assert_eq!((changes.len(), paris.apply(changes)), (3, vec![]));
     london.assert_same(&paris, "items");
     assert_eq!(paris.db.run("SELECT id FROM items ORDER BY id"), "1\n3");
 }
@@ -119,10 +137,14 @@ fn a_database_restored_from_a_dump_calls_for_a_sync_and_its_new_writes_count() {
     london.while_stopped(|london| {
         london.db.admin().run("DROP SCHEMA rabl CASCADE; DROP TABLE items");
         run(program("pg_restore").args(["-d", &london.db.admin_url]).arg(&dump)).ok();
+        london.db.run("UPDATE items SET name = 'new'");
     });
-    assert_eq!(story(&london.settled_entries()), "gap");
-    london.db.run("UPDATE items SET name = 'new'");
-    london.send_to(&paris);
+    assert_eq!(
+        story(&london.settled_entries()),
+        "gap gap 1",
+        "for the database, and for its table"
+    );
+    paris.apply(london.scan());
     london.apply(paris.scan());
     assert_eq!(london.db.run(LIST_ITEMS), "1new 2b");
     london.assert_same(&paris, "items");

@@ -76,6 +76,53 @@ fn applying_gives_way_to_a_transaction_that_locks_in_the_other_order() {
 }
 
 #[test]
+fn an_application_that_waits_for_us_survives_its_deadlock_check_while_we_wait_for_it() {
+    let (london, paris) = pair(ITEMS, &["items"]);
+    london.db.run("INSERT INTO items VALUES (0, 'a')");
+    london.send_to(&paris);
+    let (app, admin) = (paris.db.connect(), paris.db.admin());
+    let insert = "INSERT INTO items SELECT generate_series(1, 300)";
+    app.run(&format!("BEGIN; {insert}"));
+    london.db.run(&format!("UPDATE items SET name = 'b'; {insert}"));
+    let (changes, store) = (london.changes(), paris.store.clone());
+    let applying = thread::spawn(move || block_on(store.apply(&"london".into(), changes)));
+
+    // The batch holds row 0 for seconds, while it waits for each of the other keys in turn.
+    let sifting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+        AND application_name = 'rabl' AND wait_event = 'transactionid' AND xact_start < now() - interval '0.3 s'";
+    eventually("the batch tries its rows one by one", || admin.run(sifting) != "0");
+    app.run("UPDATE items SET name = 'local' WHERE id = 0; COMMIT");
+    applying.join().unwrap().unwrap();
+    assert_eq!(paris.db.run("SELECT name FROM items WHERE id = 0"), "local");
+}
+
+#[test]
+fn a_row_that_comes_and_goes_just_before_a_peers_insert_is_a_delete_of_its_own() {
+    let stalling = "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            WHILE NOT pg_try_advisory_xact_lock(7) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN NEW; END $$;
+        CREATE TRIGGER stall BEFORE INSERT ON items FOR EACH ROW EXECUTE FUNCTION stall();
+        ALTER TABLE items ENABLE REPLICA TRIGGER stall; SELECT pg_advisory_lock(7)";
+    let (london, paris) = pair(ITEMS, &["items"]);
+    london.db.run("INSERT INTO items VALUES (1, 'a')");
+    london.changes();
+    london.db.run("UPDATE items SET name = 'b'");
+    let (app, admin) = (paris.db.connect(), paris.db.admin());
+    app.run(stalling);
+    let (changes, store) = (london.changes(), paris.store.clone());
+    let applying = thread::spawn(move || block_on(store.apply(&"london".into(), changes)));
+    let stalled = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    eventually("the insert is about to happen", || admin.run(stalled) != "0");
+    app.run("INSERT INTO items VALUES (1, 'brief'); DELETE FROM items");
+    app.run("SELECT pg_advisory_unlock(7)");
+    assert_eq!(applying.join().unwrap().unwrap(), []);
+
+    paris.send_to(&london);
+    assert_eq!(london.db.run(LIST_ITEMS), "");
+    london.assert_same(&paris, "items");
+    assert_eq!(paris.losers(), [r#"{"id":1,"name":"b"}"#]);
+}
+
+#[test]
 fn rows_held_by_an_open_transaction_wait_alone() {
     let (london, paris) = pair(ITEMS, &["items"]);
     london.db.run("INSERT INTO items VALUES (1, 'a')");

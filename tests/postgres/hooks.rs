@@ -4,7 +4,8 @@ use rabl::{finding::Level, store};
 
 use crate::{
     node::{self, ITEMS, LIST_ITEMS, Node, pair, story, table},
-    support::{block_on, eventually, eventually_ok},
+    server::Server,
+    support::{block_on, eventually, eventually_eq, eventually_ok},
 };
 
 fn two_way(name: &str, peer: &str, schema: &str) -> Node {
@@ -26,6 +27,7 @@ fn tables_that_cannot_be_replicated_are_refused_with_the_mend() {
     let schema = format!(
         "{ITEMS} CREATE TABLE heap (n int); CREATE VIEW seen AS TABLE items;
          CREATE TABLE floats (x float8 PRIMARY KEY); CREATE TABLE late (n int PRIMARY KEY DEFERRABLE);
+         CREATE UNLOGGED TABLE frail (n int PRIMARY KEY);
          CREATE TABLE private (n int PRIMARY KEY); ALTER TABLE private ENABLE ROW LEVEL SECURITY"
     );
     let london = Node::new("london", &schema, "");
@@ -36,6 +38,7 @@ fn tables_that_cannot_be_replicated_are_refused_with_the_mend() {
         ("nothing", "does not exist"),
         ("floats", "use another primary key"),
         ("late", "NOT DEFERRABLE"),
+        ("frail", "ALTER TABLE frail SET LOGGED"),
         ("private", "BYPASSRLS"),
         ("items", "GRANT TRIGGER ON items"),
     ] {
@@ -47,7 +50,11 @@ fn tables_that_cannot_be_replicated_are_refused_with_the_mend() {
 
 #[test]
 fn colliding_sequences_are_caught_and_the_mend_keeps_them_apart() {
-    for id in ["serial", "bigint GENERATED ALWAYS AS IDENTITY"] {
+    for id in [
+        "serial",
+        "bigint GENERATED ALWAYS AS IDENTITY",
+        "int GENERATED ALWAYS AS IDENTITY (INCREMENT -1)",
+    ] {
         let schema = format!(
             "CREATE TABLE items (id {id} PRIMARY KEY, name text); INSERT INTO items (name) VALUES ('a'), ('b'), ('c')"
         );
@@ -118,6 +125,34 @@ fn existing_rows_are_taken_in_and_equal_ones_do_not_conflict() {
     london.send_to(&paris);
     london.assert_same(&paris, "items");
     assert_eq!((paris.scan().len(), paris.losers().len()), (500, 0));
+}
+
+#[test]
+fn a_row_changed_before_the_first_scan_conflicts_only_with_a_copy_that_differed() {
+    let schema = "CREATE TABLE items (id int PRIMARY KEY, name text, at timestamptz) PARTITION BY RANGE (id);
+        CREATE TABLE reordered (gone int, at timestamptz, name text, id int NOT NULL);
+        ALTER TABLE reordered DROP gone; ALTER TABLE items ATTACH PARTITION reordered DEFAULT;
+        INSERT INTO items SELECT n, 'a', '2020-03-04 05:06Z' FROM generate_series(1, 5) n";
+    let (mut london, paris) = (Node::new("london", schema, ""), Node::new("paris", schema, ""));
+    paris.db.run("UPDATE items SET name = 'differed' WHERE id = 4");
+    london.hook(&table("items"));
+    paris.hook(&table("items"));
+    london.while_stopped(|london| {
+        london.db.run("UPDATE items SET name = 'b' WHERE id IN (1, 4)");
+        london.db.run("UPDATE items SET name = 'c' WHERE id = 1");
+        london.db.run("DELETE FROM items WHERE id = 2; UPDATE items SET id = 6 WHERE id = 3");
+    });
+    let old_copies = paris.scan();
+    london.send_to(&paris);
+    assert_eq!(london.apply(old_copies), []);
+
+    assert_eq!(paris.db.run(LIST_ITEMS), "1c 4b 5a 6a");
+    london.assert_same(&paris, "items");
+    for node in [&london, &paris] {
+        assert_eq!(node.losers(), [r#"{"at":"2020-03-04 05:06:00+00","id":4,"name":"differed"}"#]);
+    }
+    let kept = "SELECT count(*), (SELECT prosrc ~ 'keep_original' FROM pg_proc WHERE proname = 'hook_1') FROM rabl.originals";
+    eventually_eq("originals go after the scan", || london.db.admin().run(kept), "0|f");
 }
 
 #[test]
@@ -215,6 +250,43 @@ fn rows_that_no_trigger_saw_call_for_a_sync() {
     eventually("that is noticed", || block_on(london.store.health()).is_err());
     london.db.run("ALTER TABLE loaded ENABLE TRIGGER rabl_hook");
     eventually("enabling logs a gap", || story(&london.entries()) == "gap");
+}
+
+#[test]
+fn a_trigger_that_was_off_or_a_truncate_that_got_through_calls_for_a_sync() {
+    let schema = "CREATE TABLE items (id int PRIMARY KEY, name text) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO (10)";
+    let mut london = Node::new("london", schema, "");
+    london.hook(&table("items"));
+    for (sql, told) in [
+        (
+            "ALTER TABLE low DISABLE TRIGGER ALL; INSERT INTO low VALUES (1, 'a'); ALTER TABLE low ENABLE TRIGGER ALL",
+            "gap",
+        ),
+        ("CREATE TABLE ungranted PARTITION OF items DEFAULT", ""),
+        ("INSERT INTO items VALUES (11, 'b')", "11"),
+        ("TRUNCATE ungranted", "gap"),
+    ] {
+        london.while_stopped(|london| drop(london.db.run(sql)));
+        assert_eq!(story(&london.settled_entries()), told, "{sql}");
+    }
+}
+
+#[test]
+fn a_database_in_the_first_format_is_migrated_with_what_waits_in_it() {
+    let db = Server::shared().database("");
+    db.admin().run(&include_str!("format-1.sql").replace("replicator", &db.role));
+    let (london, paris) = (Node::on(db, "london", ""), Node::new("paris", ITEMS, ""));
+    assert_eq!(london.db.admin().run("TABLE rabl.format"), "2");
+    assert_eq!(block_on(london.store.hooks()).unwrap(), [table("items")]);
+    london.db.admin().run("ALTER TABLE items RENAME id TO n; INSERT INTO items VALUES (4, 'd'); ALTER TABLE items RENAME n TO id");
+
+    let changes = london.changes();
+    assert_eq!(Vec::from_iter(changes.iter().map(|row| row.clock.entries().len())), [2, 1]);
+    assert_eq!(paris.apply(changes), []);
+    assert_eq!(paris.apply(london.scan()), []);
+    assert_eq!((paris.db.run(LIST_ITEMS), paris.scan().len()), ("1a 2waiting 4d".into(), 4));
+    assert_eq!(paris.losers(), [""; 0]);
 }
 
 #[test]

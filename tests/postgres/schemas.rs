@@ -2,10 +2,7 @@
 
 use rabl::store::Refused;
 
-use crate::{
-    node::{ITEMS, LIST_ITEMS, Node, pair, table},
-    support::eventually_ok,
-};
+use crate::node::{ITEMS, LIST_ITEMS, Node, pair, table};
 
 /// Asserts that these keys wait for a reason that mentions `cause`, and that they go in after `mend`.
 #[track_caller]
@@ -68,10 +65,12 @@ fn rows_wait_for_their_table_and_its_grants() {
         "does not exist",
         &format!("{ITEMS} {grant}"),
     );
-    paris.db.run(&format!("REVOKE ALL ON items FROM {}", paris.db.role));
-    london.db.run("INSERT INTO items VALUES (2, 'b')");
-    assert_waits(&paris, paris.apply(london.changes()), &["2"], "permission denied", &grant);
-    assert_eq!(paris.db.run(LIST_ITEMS), "1a 2b");
+    for (key, revoked) in [("2", "ALL"), ("3", "INSERT")] {
+        paris.db.run(&format!("REVOKE {revoked} ON items FROM {}", paris.db.role));
+        london.db.run(&format!("INSERT INTO items VALUES ({key}, 'b')"));
+        assert_waits(&paris, paris.apply(london.changes()), &[key], "permission denied", &grant);
+    }
+    assert_eq!(paris.db.run(LIST_ITEMS), "1a 2b 3b");
 }
 
 #[test]
@@ -107,18 +106,38 @@ fn the_same_migration_at_both_sites_makes_no_traffic_and_no_conflicts() {
 }
 
 #[test]
-fn the_trigger_follows_a_renamed_and_widened_key() {
-    let (london, paris) = pair(ITEMS, &["items"]);
-    let app = london.db.connect();
-    app.run("INSERT INTO items VALUES (1, 'a')");
-    london.send_to(&paris);
-    for node in [&london, &paris] {
-        node.db
-            .run("ALTER TABLE items ALTER id TYPE bigint; ALTER TABLE items RENAME id TO number");
+fn writes_go_on_while_a_key_is_renamed_or_retyped_even_with_the_daemon_down() {
+    let schema = "CREATE TABLE items (id int, name text, day date DEFAULT '2020-03-04', PRIMARY KEY (id, day))";
+    for schema in [
+        ITEMS,
+        schema,
+        &format!("{schema} PARTITION BY RANGE (day); CREATE TABLE part PARTITION OF items DEFAULT"),
+    ] {
+        let (mut london, paris) = pair(schema, &["items"]);
+        let (app, old_snapshot) = (london.db.connect(), london.db.connect());
+        app.run("INSERT INTO items SELECT generate_series(1, 20)");
+        london.send_to(&paris);
+        london.while_stopped(|london| {
+            for (n, migration) in (1..).zip([
+                "ALTER TABLE items ALTER id TYPE bigint",
+                "ALTER TABLE items RENAME id TO number",
+                "ALTER TABLE items ADD id text",
+            ]) {
+                old_snapshot.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+                london.db.run(migration);
+                paris.db.run(migration);
+                old_snapshot.run(&format!("INSERT INTO items VALUES (-{n}); COMMIT"));
+                app.run(&format!("INSERT INTO items VALUES (500000000{n}, 'b')"));
+            }
+            app.run(
+                "UPDATE items SET number = 21 WHERE number = 1; DELETE FROM items WHERE number = 2",
+            );
+        });
+        london.send_to(&paris);
+        app.run("UPDATE items SET name = 'c' WHERE number = 3");
+        london.send_to(&paris);
+        london.assert_same(&paris, "items");
     }
-    eventually_ok("writes go on", || app.try_run("INSERT INTO items VALUES (5000000000, 'b')"));
-    london.send_to(&paris);
-    london.assert_same(&paris, "items");
 }
 
 #[test]

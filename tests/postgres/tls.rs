@@ -43,9 +43,9 @@ fn each_sslmode_checks_what_it_promises() {
     server.revive();
     let db = server.database("");
     let admin = db.admin();
-    let require = |method: &str| {
+    let allow = |rules: &str| {
         let loaded = admin.run("SELECT pg_conf_load_time()");
-        fs::write(server.file("pg_hba.conf"), format!("hostssl all all all {method}")).unwrap();
+        fs::write(server.file("pg_hba.conf"), rules).unwrap();
         admin.run("SELECT pg_reload_conf()");
         eventually("the rules are read", || admin.run("SELECT pg_conf_load_time()") != loaded);
     };
@@ -60,7 +60,7 @@ fn each_sslmode_checks_what_it_promises() {
         }
     };
 
-    require("scram-sha-256");
+    allow("hostssl all all all scram-sha-256");
     let password = "password = 'change me'";
     for (host, options, expected) in [
         ("localhost", "", None),
@@ -78,7 +78,17 @@ fn each_sslmode_checks_what_it_promises() {
     }
     check("localhost", "password=hunter2", "", Some("password authentication failed"));
 
-    require("trust clientcert=verify-ca");
+    allow("hostssl all all all trust clientcert=verify-ca");
     check("localhost", "", "", Some("requires a valid client certificate"));
     check("localhost", "sslcert=./client.crt&sslkey=./client.key", "", None);
+
+    allow("hostnossl all all all trust");
+    check("localhost", "", "", None);
+    check("localhost", "sslmode=require", "", Some("pg_hba.conf"));
+    let (port, name, role) = (server.port, &db.name, &db.role);
+    connect(
+        &format!("postgres://127.0.0.1:{port}/{name}?user={role}&application_name=rabl@localhost"),
+        "",
+    )
+    .unwrap();
 }

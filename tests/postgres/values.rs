@@ -198,6 +198,7 @@ fn put_and_get_speak_json_and_name_what_is_wrong() {
     assert_eq!(read[0].content.value, r#"{"id":7,"name":"a"}"#);
     for (key, value, problem) in [
         ("x", "{}", r#"give the value of "id""#),
+        (&"0".repeat(2001), "{}", "longer than 2000 bytes"),
         ("7", "tea", "give a JSON object"),
         ("7", r#"{"nme": "b"}"#, r#"no column "nme""#),
         ("7", r#"{"id": 8}"#, "has the key 8"),

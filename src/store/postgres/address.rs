@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Error, Result, bail};
 use percent_encoding::percent_decode_str;
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -21,7 +21,11 @@ use rustls::{
     server::ParsedCertificate,
 };
 use secrecy::ExposeSecret;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::{
+    Client, Connection, Socket,
+    config::{Host, SslMode, TargetSessionAttrs},
+    tls::MakeTlsConnect,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::{
@@ -32,9 +36,13 @@ use crate::{
 /// The options that the driver leaves to us.
 const TLS_OPTIONS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
 
+const EACH_HOST_TIMEOUT: Duration = Duration::from_secs(3);
+
+type Stream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
+
 pub struct Address {
-    pub driver: tokio_postgres::Config,
-    pub tls: MakeRustlsConnect,
+    driver: tokio_postgres::Config,
+    tls: MakeRustlsConnect,
 }
 
 impl Address {
@@ -63,6 +71,12 @@ impl Address {
         if driver.get_tcp_user_timeout().is_none() {
             driver.tcp_user_timeout(Duration::from_secs(30));
         }
+        if driver.get_hosts().len().max(driver.get_hostaddrs().len()) > 1 {
+            // Neither a standby nor a host that is silent may hide the primary.
+            driver.target_session_attrs(TargetSessionAttrs::ReadWrite);
+            let timeout = driver.get_connect_timeout().copied();
+            driver.connect_timeout(timeout.unwrap_or(EACH_HOST_TIMEOUT));
+        }
 
         let (mode, verifier) = options.trust()?;
         let is_socket = |host: &Host| matches!(host, Host::Unix(_));
@@ -70,6 +84,19 @@ impl Address {
             driver.get_hostaddrs().is_empty() && driver.get_hosts().iter().all(is_socket);
         driver.ssl_mode(if sockets_only { SslMode::Disable } else { mode });
         Ok(Self { driver, tls: MakeRustlsConnect::new(options.client_config(verifier)?) })
+    }
+
+    /// Where TLS is optional and the server refuses us with it, this tries without, as libpq does.
+    pub async fn connect(
+        &self,
+    ) -> Result<(Client, Connection<Socket, Stream>), tokio_postgres::Error> {
+        match self.driver.connect(self.tls.clone()).await {
+            Err(refusal) if self.driver.get_ssl_mode() == SslMode::Prefer => {
+                let mut plain = self.driver.clone();
+                plain.ssl_mode(SslMode::Disable).connect(self.tls.clone()).await.or(Err(refusal))
+            }
+            connected => connected,
+        }
     }
 }
 
@@ -80,8 +107,10 @@ impl TlsOptions {
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
             bail!("write it as postgres://USER@HOST:PORT/DATABASE");
         }
-        // A password may hold a question mark.
-        let host = url.find('@').unwrap_or(0);
+        // A password may hold a question mark, and an option an at sign.
+        let path = url.match_indices('/').nth(2).map_or(url.len(), |(at, _)| at);
+        let options = url[path..].find('?').map_or(url.len(), |offset| path + offset);
+        let host = url[..options].find('@').unwrap_or(0);
         let Some(mark) = url[host..].find('?').map(|offset| host + offset) else {
             return Ok((url.into(), Self(HashMap::new())));
         };
@@ -95,13 +124,13 @@ impl TlsOptions {
                 _ => others.push(option),
             }
         }
-        Ok((format!("{}?{}", &url[..mark], others.join("&")), Self(ours)))
+        Ok((format!("{}?{}", &url[..mark], others.join("&").replace('@', "%40")), Self(ours)))
     }
 
     /// An option from the URI, or else from libpq's variable for it.
     fn get(&self, name: &str) -> Option<String> {
         let variable = || env::var(format!("PG{}", name.to_uppercase())).ok();
-        self.0.get(name).cloned().or_else(variable)
+        self.0.get(name).cloned().or_else(variable).filter(|value| !value.is_empty())
     }
 
     fn file(&self, name: &str, usual: &str) -> Option<PathBuf> {
@@ -175,6 +204,17 @@ struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+/// The dates are checked before anything else.
+fn is_out_of_date(error: &rustls::Error) -> bool {
+    use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
+    matches!(
+        error,
+        rustls::Error::InvalidCertificate(
+            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }
+        )
+    )
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -186,18 +226,20 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         if let Some(roots) = &self.roots {
             let parsed = ParsedCertificate::try_from(presented)?;
-            // libpq accepts a self-signed certificate that is given as its own root.
-            if !roots.contains(presented) {
-                let mut anchors = RootCertStore::empty();
-                anchors.add_parsable_certificates(roots.iter().cloned());
-                let algorithms = self.algorithms.all;
-                verify_server_cert_signed_by_trust_anchor(
-                    &parsed,
-                    &anchors,
-                    intermediates,
-                    now,
-                    algorithms,
-                )?;
+            let mut anchors = RootCertStore::empty();
+            anchors.add_parsable_certificates(roots.iter().cloned());
+            let algorithms = self.algorithms.all;
+            let chained = verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &anchors,
+                intermediates,
+                now,
+                algorithms,
+            );
+            match chained {
+                // libpq accepts a self-signed certificate that is given as its own root.
+                Err(error) if roots.contains(presented) && !is_out_of_date(&error) => {}
+                chained => chained?,
             }
             if self.check_name {
                 verify_server_name(&parsed, name)?;

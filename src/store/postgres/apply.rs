@@ -9,15 +9,16 @@ use std::{
 use super::{
     attempt::{Applying, Manner, Stage},
     batch::{self, Part, key_of},
+    capture::Capture,
+    catalog::Catalog,
     connection::Connection,
     failure::{Attempt, Failure},
     locks::Contention,
-    session::Session,
     table::Table,
 };
 use crate::{
     object::{Object, Site},
-    store::{Refused, StoreError},
+    store::{ConflictLog, Refused},
 };
 
 /// How long an open transaction may keep a row from us before the batch goes on without it.
@@ -32,25 +33,30 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 /// Its connection fires no triggers.
 pub struct Applier {
     db: Connection,
+    capture: Arc<Capture>,
+    catalog: Arc<Catalog>,
+    conflicts: Arc<ConflictLog>,
     lost_patience: Option<Instant>,
 }
 
 impl Applier {
-    pub fn new(db: Connection) -> Self {
-        Self { db, lost_patience: None }
+    pub fn new(
+        db: Connection,
+        capture: Arc<Capture>,
+        catalog: Arc<Catalog>,
+        conflicts: Arc<ConflictLog>,
+    ) -> Self {
+        Self { db, capture, catalog, conflicts, lost_patience: None }
     }
 
-    pub async fn apply(
-        &mut self,
-        session: &Session,
-        origin: &Site,
-        objects: Vec<Object>,
-    ) -> Attempt<Vec<Refused>> {
+    pub async fn apply(&mut self, origin: &Site, objects: Vec<Object>) -> Attempt<Vec<Refused>> {
         let mut refused = Vec::new();
         let mut parts = batch::split(objects, &mut refused);
         let mut applying = Applying {
-            session,
-            db: &mut self.db,
+            db: &self.db,
+            capture: &self.capture,
+            catalog: &self.catalog,
+            conflicts: &self.conflicts,
             origin,
             manner: Manner::default(),
             contention: Contention::default(),
@@ -82,7 +88,7 @@ impl Applier {
             };
             tracing::debug!(%failure, "applying a batch again");
             if started.elapsed() > GIVE_UP_AFTER {
-                return Err(unavailable(
+                return Err(Failure::unavailable(
                     "a batch could not be applied in time, and will be tried again",
                 ));
             }
@@ -98,7 +104,7 @@ impl Applier {
                 _ if blocked_for < patience => {}
                 Stage::LockingTable(number) => {
                     let bucket = &parts[number].bucket;
-                    return Err(unavailable(&format!(
+                    return Err(Failure::unavailable(format!(
                         "the table {bucket} is locked, so changes wait"
                     )));
                 }
@@ -110,10 +116,6 @@ impl Applier {
             tokio::time::sleep((blocked_for / 4).min(LESS_PATIENCE)).await;
         }
     }
-}
-
-fn unavailable(reason: &str) -> Failure {
-    StoreError::Unavailable(reason.into()).into()
 }
 
 impl Applying<'_> {
@@ -130,7 +132,7 @@ impl Applying<'_> {
     ) -> Attempt<Vec<Arc<Table>>> {
         let mut tables = Vec::new();
         for part in parts.iter_mut().filter(|part| !part.objects.is_empty()) {
-            match self.session.catalog.table(self.db, &part.bucket).await {
+            match self.catalog.table(self.db, &part.bucket).await {
                 Ok(table) => tables.push(table),
                 Err(Failure::Table(reason)) => {
                     part.refuse(refused, |_| Some((reason.clone(), true)))
@@ -152,7 +154,10 @@ impl Applying<'_> {
     ) -> Attempt<()> {
         let (about_row, about_table) = (failure.is_about_row(), failure.is_about_table());
         match (self.stage, &failure) {
-            (Stage::Reading, Failure::Stale) => self.session.catch_up().await?,
+            (Stage::Reading, Failure::Stale) => {
+                self.manner.looking = true;
+                self.capture.catch_up().await?;
+            }
             (Stage::Writing, Failure::Stale) => {
                 self.collisions += 1;
                 if self.collisions == MAX_COLLISIONS {
@@ -168,7 +173,7 @@ impl Applying<'_> {
                     .refuse(refused, |object| Some((bad.get(key_of(object))?.clone(), true)));
             }
             (Stage::LockingTable(number) | Stage::LockingRows(number), _) => {
-                self.session.catalog.forget(&parts[number].bucket);
+                self.catalog.forget(&parts[number].bucket);
                 parts[number].refuse(refused, |_| Some((failure.to_string(), true)));
             }
             (Stage::Writing, _) if !self.manner.looking => self.manner.looking = true,
@@ -178,7 +183,7 @@ impl Applying<'_> {
                     part.refuse(refused, |object| Some((batch::not_a_row(table, object)?, false)));
                 }
             }
-            _ => return Err(unavailable(&failure.to_string())),
+            _ => return Err(Failure::unavailable(failure.to_string())),
         }
         Ok(())
     }
@@ -186,7 +191,7 @@ impl Applying<'_> {
     /// The keys that the table's key columns cannot hold, with the reasons.
     async fn bad_keys(&mut self, part: &Part, table: &Table) -> Attempt<HashMap<String, String>> {
         let (sql, mut bad) = (table.spell_keys(), HashMap::new());
-        let keys: Vec<&str> = part.objects.iter().map(key_of).collect();
+        let keys: Vec<&str> = part.objects.iter().map(|object| key_of(object)).collect();
         let mut slices = vec![&keys[..]];
         while let Some(keys) = slices.pop() {
             match (self.db.query(&sql, &[&keys]).await, keys) {

@@ -1,25 +1,34 @@
 //! One transaction that tries to apply a batch: lock, read, merge, write, commit.
+//!
+//! A local write is versioned after its commit, as having seen whatever version its row has by
+//! then. So no row is written here while a committed change to it is still queued. A row that
+//! exists is locked, and a pass then empties the queue. One that does not cannot be locked, so the
+//! queue is searched for it once it has been inserted, which keeps other writers out from then on.
 
 use std::{collections::HashMap, sync::Arc};
 
+use futures_util::future::join;
+
 use super::{
     batch::{self, Merged, Part, key_of},
-    catalog::Hooked,
-    connection::Connection,
+    capture::Capture,
+    catalog::{Catalog, Hooked},
+    connection::{CHUNK_ROWS, Connection, both},
+    deadlock,
     failure::{Attempt, Failure},
     ledger::{Ledger, Progress, Seen, Selection},
     locks::{self, Contention},
+    queue,
     row::{self, Cell},
-    session::Session,
     table::Table,
     versions::{Versions, shown},
-    write::{self, RowWrite},
+    write::{self, Action, RowWrite},
 };
 use crate::{
     clock::now_us,
     object::{Object, Site},
     store::{
-        blocking,
+        ConflictLog, blocking,
         log::{Change, Keep},
     },
 };
@@ -50,8 +59,10 @@ pub enum Stage {
 pub type LeftOut = HashMap<(usize, String), String>;
 
 pub struct Applying<'a> {
-    pub session: &'a Session,
-    pub db: &'a mut Connection,
+    pub db: &'a Connection,
+    pub capture: &'a Capture,
+    pub catalog: &'a Catalog,
+    pub conflicts: &'a Arc<ConflictLog>,
     pub origin: &'a Site,
     pub manner: Manner,
     pub contention: Contention,
@@ -63,37 +74,68 @@ pub struct Applying<'a> {
 struct Work<'a> {
     table: &'a Arc<Table>,
     hooked: bool,
-    /// The places of the first writes, and their rows for `COPY`.
-    fresh: Vec<usize>,
-    copy: Vec<u8>,
+    /// The first writes.
+    fresh: Vec<&'a Arc<Object>>,
     /// The rest, each with whether its row is locked rather than absent.
     others: Vec<(&'a Object, bool)>,
     merged: Vec<Merged>,
+}
+
+impl<'a> Work<'a> {
+    fn new(part: &'a Part, table: &'a Arc<Table>, manner: Manner) -> Self {
+        let is_fresh =
+            |object: &&Arc<Object>| !manner.looking && batch::is_first_write(table, object);
+        let (fresh, others): (Vec<_>, Vec<_>) = part.objects.iter().partition(is_fresh);
+        let others = others.into_iter().map(|object| (&**object, false)).collect();
+        Self { table, hooked: true, fresh, others, merged: Vec::new() }
+    }
+
+    /// The `COPY` lines of some first writes, whose versions it notes.
+    fn lines(&self, objects: &[&Arc<Object>], versions: &mut Versions) -> Attempt<Vec<u8>> {
+        let mut lines = Vec::with_capacity(objects.iter().map(|object| object.size()).sum());
+        for object in objects {
+            let cells = shown(object)
+                .and_then(|row| row::cells_of_value(&self.table.columns, &row.value).ok())
+                .filter(|cells| !cells.contains(&Cell::Absent))
+                .ok_or_else(|| Failure::Row("a value is not a whole row".into()))?;
+            row::write_copy_line(&mut lines, &cells);
+            versions.set(self.table, object, false);
+        }
+        Ok(lines)
+    }
+
+    fn inserted(&self) -> Vec<&str> {
+        let others = self.merged.iter().filter(|merged| merged.action == Some(Action::Insert));
+        let fresh = self.fresh.iter().map(|object| key_of(object));
+        fresh.chain(others.map(|merged| key_of(&merged.object))).collect()
+    }
 }
 
 impl Applying<'_> {
     /// Commits, or fails with the transaction still open.
     pub async fn attempt(&mut self, parts: &[Part], tables: &[Arc<Table>]) -> Attempt<LeftOut> {
         let mut left_out = LeftOut::new();
-        let mut works: Vec<Work> =
-            parts.iter().zip(tables).map(|(part, table)| self.sort(part, table)).collect();
-        self.db.run("BEGIN").await?;
-        self.lock(&mut works, &mut left_out).await?;
+        let mut works: Vec<Work> = parts
+            .iter()
+            .zip(tables)
+            .map(|(part, table)| Work::new(part, table, self.manner))
+            .collect();
+        deadlock::avoid(self.db).await?;
+        both(self.db.run("BEGIN"), self.lock(&mut works, &mut left_out)).await?;
 
-        // First writes go in before the pass. If it then versions a local delete of one of their
-        // keys, storing their own versions fails, and the next attempt looks.
+        // If one of these keys has a version after all, storing its own fails, and the next attempt looks.
         self.stage = Stage::Writing;
         let mut versions = Versions::default();
-        for (work, part) in works.iter_mut().zip(parts).filter(|(work, _)| !work.fresh.is_empty()) {
-            self.db.copy_in(&work.table.copy(), std::mem::take(&mut work.copy).into()).await?;
-            for &place in &work.fresh {
-                versions.set(work.table, &part.objects[place], false);
-            }
+        for work in works.iter().filter(|work| !work.fresh.is_empty()) {
+            deadlock::avoid(self.db).await?;
+            let mut chunks = work.fresh.chunks(CHUNK_ROWS);
+            let lines = std::iter::from_fn(|| Some(work.lines(chunks.next()?, &mut versions)));
+            self.db.copy_in(&work.table.copy(), lines).await?;
         }
 
         self.stage = Stage::Reading;
-        let mut ledger = self.session.ledger.lock().await;
-        if works.iter().any(|work| work.hooked || !work.others.is_empty()) {
+        let mut ledger = self.capture.ledger.lock().await;
+        if works.iter().any(|work| !work.others.is_empty()) {
             merge(&mut ledger, &mut works).await?;
         }
 
@@ -102,52 +144,36 @@ impl Applying<'_> {
             let failed = self.write(work, &mut versions).await?;
             left_out.extend(failed.into_iter().map(|(key, reason)| ((number, key), reason)));
         }
-        versions.write(self.db).await?;
 
+        self.stage = Stage::Reading;
+        for work in works.iter().filter(|work| work.hooked) {
+            let keys = work.inserted();
+            if !keys.is_empty()
+                && queue::holds_any(self.db, &ledger.cursor, work.table.id, &keys).await?
+            {
+                return Err(Failure::Stale);
+            }
+        }
+
+        self.stage = Stage::Writing;
         let (mut conflicts, mut entries, now_us) = (Vec::new(), Vec::new(), now_us());
-        let mut log =
-            |object| entries.push(Change::applied(Arc::new(object), self.origin).at(now_us));
-        for (work, part) in works.into_iter().zip(parts) {
-            work.fresh.iter().for_each(|&place| log(part.objects[place].clone()));
+        let mut log = |object| entries.push(Change::applied(object, self.origin).at(now_us));
+        for work in works {
+            work.fresh.into_iter().cloned().for_each(&mut log);
             for merged in work.merged {
                 if merged.forgets_version {
                     ledger.author.change_actor();
                 }
                 conflicts.extend(merged.conflicts);
-                log(merged.object);
+                log(Arc::new(merged.object));
             }
         }
         if !conflicts.is_empty() {
-            let conflict_log = self.session.local.conflicts.clone();
+            let conflict_log = self.conflicts.clone();
             blocking(move || conflict_log.record(conflicts)).await?;
         }
-        ledger.outbox.commit(self.db, entries, Keep::Keys).await?;
+        ledger.outbox.commit(self.db, versions, entries, Keep::Keys).await?;
         Ok(left_out)
-    }
-
-    fn sort<'a>(&self, part: &'a Part, table: &'a Arc<Table>) -> Work<'a> {
-        let mut work = Work {
-            table,
-            hooked: true,
-            fresh: Vec::new(),
-            copy: Vec::new(),
-            others: Vec::new(),
-            merged: Vec::new(),
-        };
-        for (place, object) in part.objects.iter().enumerate() {
-            let cells = batch::first_write(table, object)
-                .filter(|_| !self.manner.looking)
-                .and_then(|row| row::cells_of_value(&table.columns, &row.value).ok())
-                .filter(|cells| !cells.contains(&Cell::Absent));
-            match cells {
-                Some(cells) => {
-                    row::write_copy_line(&mut work.copy, &cells);
-                    work.fresh.push(place);
-                }
-                None => work.others.push((object, false)),
-            }
-        }
-        work
     }
 
     async fn lock(&mut self, works: &mut [Work<'_>], left_out: &mut LeftOut) -> Attempt<()> {
@@ -157,15 +183,24 @@ impl Applying<'_> {
         let obstacle = self.contention.obstacle().map(|table| table.id);
         order.sort_by_key(|&number| Some(works[number].table.id) != obstacle);
         for number in order {
-            let Work { table, hooked, others, .. } = &mut works[number];
-            self.stage = Stage::LockingTable(number);
+            let Work { table, hooked, others, fresh, .. } = &mut works[number];
             let sql = format!("LOCK {} IN ROW EXCLUSIVE MODE NOWAIT", table.own_rows());
-            self.db.run(&sql).await?;
-            *hooked = self.session.catalog.confirm(self.db, table).await? != Hooked::No;
-
-            self.stage = Stage::LockingRows(number);
             let keys: Vec<&str> = others.iter().map(|(object, _)| key_of(object)).collect();
-            let locked = locks::lock_rows(self.db, table, &keys).await?;
+            let (confirmed, locked) = join(
+                both(self.db.run(&sql), self.catalog.confirm(self.db, table)),
+                locks::lock_rows(self.db, table, &keys),
+            )
+            .await;
+            self.stage = Stage::LockingTable(number);
+            let confirmed = confirmed?.1;
+            *hooked = confirmed.hooked != Hooked::No;
+            if !fresh.is_empty() && !confirmed.may_insert {
+                // The driver loses its connection over a COPY that is refused at once.
+                self.manner.looking = true;
+                return Err(Failure::Stale);
+            }
+            self.stage = Stage::LockingRows(number);
+            let locked = locked?;
             for ((object, _), locked) in std::mem::take(others).into_iter().zip(locked) {
                 match locked {
                     Some(false) if self.manner.impatient => {
@@ -197,7 +232,12 @@ impl Applying<'_> {
             };
             let cells = shown(object).map(|row| row::cells_of_value(&table.columns, &row.value));
             match cells.transpose() {
-                Ok(cells) => rows.push(RowWrite { action, key, cells: cells.unwrap_or_default() }),
+                Ok(cells) => {
+                    let cells = cells.unwrap_or_default();
+                    let sure = !cells.contains(&Cell::Absent)
+                        && shown(object).is_some_and(|row| row::is_stored_unaltered(table, row));
+                    rows.push(RowWrite { action, key, cells, sure });
+                }
                 Err(problem) if self.manner.sifting => {
                     drop(failed.insert(key.into(), problem.to_string()))
                 }

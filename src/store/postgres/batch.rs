@@ -1,6 +1,9 @@
 //! Sorts a peer's objects by table, and decides what each does to its row. No I/O.
 
-use std::collections::{HashMap, hash_map};
+use std::{
+    collections::{HashMap, hash_map},
+    sync::Arc,
+};
 
 use super::{
     catalog::as_text,
@@ -19,7 +22,7 @@ use crate::{
 /// One table's objects, each key once.
 pub struct Part {
     pub bucket: Bucket,
-    pub objects: Vec<Object>,
+    pub objects: Vec<Arc<Object>>,
 }
 
 pub fn key_of(object: &Object) -> &str {
@@ -45,12 +48,12 @@ pub fn split(objects: Vec<Object>, refused: &mut Vec<Refused>) -> Vec<Part> {
         let objects = &mut parts[number].objects;
         match place_of.entry((number, object.id.key.clone())) {
             hash_map::Entry::Occupied(place) => {
-                Object::merge(&mut objects[*place.get()], object);
+                Object::merge(Arc::make_mut(&mut objects[*place.get()]), object);
             }
             hash_map::Entry::Vacant(place) => {
                 place.insert(objects.len());
                 object.siblings.sort_unstable();
-                objects.push(object);
+                objects.push(Arc::new(object));
             }
         }
     }
@@ -78,7 +81,9 @@ impl Part {
     ) {
         for object in std::mem::take(&mut self.objects) {
             match reason(&object) {
-                Some((reason, waiting)) => refused.push(Refused { object, reason, waiting }),
+                Some((reason, waiting)) => {
+                    refused.push(Refused { object: Arc::unwrap_or_clone(object), reason, waiting })
+                }
                 None => self.objects.push(object),
             }
         }
@@ -93,12 +98,12 @@ pub fn not_a_row(table: &Table, object: &Object) -> Option<String> {
     }
 }
 
-/// The object's row, if this is the first write to its key and needs no checking once stored.
-/// Such a row is most likely new here too, so it is inserted without looking.
-pub fn first_write<'a>(table: &Table, object: &'a Object) -> Option<&'a Content> {
-    let is_first = !table.opaque && matches!(object.clock.entries(), [only] if only.counter == 1);
-    shown(object)
-        .filter(|row| is_first && object.siblings.len() == 1 && row::has_shape_of(table, row))
+/// Whether this is the first write to its key and needs no checking once stored. Such a row is
+/// most likely new here too, so it is inserted without looking.
+pub fn is_first_write(table: &Table, object: &Object) -> bool {
+    matches!(object.clock.entries(), [only] if only.counter == 1)
+        && object.siblings.len() == 1
+        && shown(object).is_some_and(|row| row::is_stored_unaltered(table, row))
 }
 
 /// An object that a merge changed.

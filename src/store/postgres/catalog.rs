@@ -34,12 +34,12 @@ const COLUMNS: &str = "
            a.attidentity = 'a' AS fixed, a.attgenerated <> '' AS generated,
            EXISTS (SELECT FROM pg_type own JOIN pg_type base ON base.oid IN (own.oid, own.typelem)
                    WHERE own.oid = a.atttypid AND base.typtype IN ('d', 'c')) AS opaque,
-           k.place, t.typname::text AS compared_as, i.indimmediate AS immediate,
+           a.attnum, i.indexrelid, k.place, t.typname::text AS compared_as, i.indimmediate AS immediate,
            pg_opclass_is_visible(o.oid) AS comparable,
            (t.typname IN ('numeric', 'citext') OR EXISTS (
                SELECT FROM pg_amproc WHERE amprocfamily = o.opcfamily
                AND amproclefttype = o.opcintype AND amprocnum = 4))
-           AND NOT EXISTS (
+           AND t.typname <> 'interval' AND NOT EXISTS (
                SELECT FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic)
            AS one_spelling
     FROM pg_attribute a
@@ -64,6 +64,11 @@ pub enum Hooked {
     Elsewhere,
 }
 
+pub struct Confirmed {
+    pub hooked: Hooked,
+    pub may_insert: bool,
+}
+
 pub fn bucket_of(row: &Row) -> Bucket {
     let [schema, name] = ["schema_name", "table_name"].map(|column| row.get::<_, &str>(column));
     Bucket { kind: schema.into(), name: name.into() }
@@ -80,7 +85,7 @@ pub fn as_text(bytes: &[u8]) -> Option<&str> {
 
 impl Catalog {
     /// The definition as last read, which [`Self::confirm`] must check before a commit.
-    pub async fn table(&self, db: &mut Connection, bucket: &Bucket) -> Attempt<Arc<Table>> {
+    pub async fn table(&self, db: &Connection, bucket: &Bucket) -> Attempt<Arc<Table>> {
         if let Some(table) = self.tables.lock().get(bucket) {
             return Ok(table.clone());
         }
@@ -89,7 +94,7 @@ impl Catalog {
         Ok(table)
     }
 
-    pub async fn numbered(&self, db: &mut Connection, id: i32) -> Attempt<Arc<Table>> {
+    pub async fn numbered(&self, db: &Connection, id: i32) -> Attempt<Arc<Table>> {
         if let Some(table) = self.tables.lock().values().find(|table| table.id == id) {
             return Ok(table.clone());
         }
@@ -99,7 +104,7 @@ impl Catalog {
     }
 
     /// The definition as it is now.
-    pub async fn reread(&self, db: &mut Connection, bucket: &Bucket) -> Attempt<Arc<Table>> {
+    pub async fn reread(&self, db: &Connection, bucket: &Bucket) -> Attempt<Arc<Table>> {
         self.forget(bucket);
         self.table(db, bucket).await
     }
@@ -112,11 +117,12 @@ impl Catalog {
     ///
     /// To a snapshot from before a rewrite, as by `ALTER COLUMN TYPE`, a table looks empty. That
     /// must not pass for deleted rows, so the files that the snapshot knows must be the current ones.
-    pub async fn confirm(&self, db: &mut Connection, table: &Table) -> Attempt<Hooked> {
+    pub async fn confirm(&self, db: &Connection, table: &Table) -> Attempt<Confirmed> {
         let sql = format!(
             "SELECT {SIGNATURE}, r.hooked,
                     p.oid IS NOT NULL AND NOT EXISTS (
-                        SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgfoid = p.oid)
+                        SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgfoid = p.oid),
+                    has_table_privilege(c.oid, 'INSERT') AND NOT row_security_active(c.oid)
              FROM {REGISTERED} LEFT JOIN {FUNCTION}
              WHERE r.id = $1 AND c.oid = to_regclass($2) AND CASE c.relkind
                  WHEN 'r' THEN c.relfilenode = pg_relation_filenode(c.oid)
@@ -126,11 +132,12 @@ impl Catalog {
         );
         match db.query(&sql, &[&table.id, &table.name]).await?.first() {
             Some(row) if row.get::<_, &str>(0) == table.signature => {
-                Ok(match (row.get(1), row.get(2)) {
+                let hooked = match (row.get(1), row.get(2)) {
                     (_, true) => Hooked::Elsewhere,
                     (true, false) => Hooked::Yes,
                     (false, false) => Hooked::No,
-                })
+                };
+                Ok(Confirmed { hooked, may_insert: row.get(3) })
             }
             _ => {
                 self.forget(&table.bucket);
@@ -140,7 +147,7 @@ impl Catalog {
     }
 }
 
-async fn describe(db: &mut Connection, bucket: &Bucket) -> Attempt<Table> {
+async fn describe(db: &Connection, bucket: &Bucket) -> Attempt<Table> {
     let unfit = |problem: &str| Failure::Table(format!("the table {bucket} {problem}"));
     let missing = || unfit("does not exist; create it, or name its schema with --type");
     let [schema, name] = names(bucket).ok_or_else(missing)?;
@@ -177,7 +184,7 @@ async fn describe(db: &mut Connection, bucket: &Bucket) -> Attempt<Table> {
             if let Some(problem) = key_problem(row, &column) {
                 return Err(unfit(&problem));
             }
-            key.push(KeyColumn { column: column.clone(), compared_as });
+            key.push(KeyColumn { column: column.clone(), number: row.get("attnum"), compared_as });
         }
         if !row.get::<_, bool>("generated") {
             columns.push(column);
@@ -194,6 +201,8 @@ async fn describe(db: &mut Connection, bucket: &Bucket) -> Attempt<Table> {
         bucket: bucket.clone(),
         name: quoted,
         partitioned: kind == "p",
+        oid,
+        index_oid: described[0].get("indexrelid"),
         signature: found.get(3),
         shape: shape_of(&columns),
         opaque: described.iter().any(|row| row.get("opaque")),
@@ -218,7 +227,7 @@ fn key_problem(row: &Row, Column { name, declared, .. }: &Column) -> Option<Stri
     }
 }
 
-async fn register(db: &mut Connection, schema: &str, name: &str) -> Attempt<i32> {
+async fn register(db: &Connection, schema: &str, name: &str) -> Attempt<i32> {
     let select = "SELECT id FROM rabl.tables WHERE schema_name = $1 AND table_name = $2";
     let insert =
         "INSERT INTO rabl.tables (schema_name, table_name) VALUES ($1, $2) ON CONFLICT DO NOTHING";

@@ -1,10 +1,16 @@
 //! One connection to the database, set up so that values read the same everywhere.
 
-use std::{collections::HashMap, future::poll_fn, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    future::poll_fn,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
-use futures_util::SinkExt;
-use tokio::sync::Notify;
+use futures_util::{SinkExt, future::join};
+use tokio::sync::{Mutex, Notify};
 use tokio_postgres::{
     AsyncMessage, Client, Row, RowStream, Statement,
     types::{ToSql, Type},
@@ -15,7 +21,6 @@ use super::{
     address::Address,
     failure::{Attempt, Failure},
 };
-use crate::store::StoreError;
 
 pub type Params<'a> = [&'a (dyn ToSql + Sync)];
 
@@ -46,21 +51,36 @@ const SESSION: &str = "
     WHERE current_setting('synchronous_commit') = 'off'";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The rows in each chunk of a `COPY`.
+pub const CHUNK_ROWS: usize = 256;
 const MAX_STATEMENTS: usize = 2048;
 
 pub struct Connection {
     client: Client,
-    statements: HashMap<String, Statement>,
+    /// Each request takes its turn at this lock, so none passes one that is being prepared.
+    statements: Mutex<HashMap<String, Statement>>,
     /// Signalled by each `NOTIFY` that this connection listens for.
     pub notified: Arc<Notify>,
+    /// Kept by `deadlock::avoid`.
+    pub may_wait_until: parking_lot::Mutex<Instant>,
+}
+
+/// Sends two requests in one round trip. The server runs them in order, and if the first aborts
+/// the transaction, that is the failure that counts.
+pub async fn both<A, B>(
+    first: impl Future<Output = Attempt<A>>,
+    second: impl Future<Output = Attempt<B>>,
+) -> Attempt<(A, B)> {
+    let (first, second) = join(first, second).await;
+    Ok((first?, second?))
 }
 
 impl Connection {
     /// Connections that share `ended` close together, when it is cancelled or one of them fails.
     pub async fn open(address: &Address, ended: CancellationToken) -> Attempt<Self> {
-        let connecting = address.driver.connect(address.tls.clone());
+        let connecting = address.connect();
         let unreachable = |cause: String| {
-            StoreError::Unavailable(format!(
+            Failure::unavailable(format!(
                 "cannot connect to PostgreSQL: {cause}; check that it runs, and check store.url"
             ))
         };
@@ -81,7 +101,12 @@ impl Connection {
             ended.run_until_cancelled(drive).await;
             ended.cancel();
         });
-        let connection = Self { client, statements: HashMap::new(), notified };
+        let connection = Self {
+            client,
+            statements: Mutex::default(),
+            notified,
+            may_wait_until: Instant::now().into(),
+        };
         let text_forms = TEXT_FORMS.map(|setting| format!("SET {setting};")).concat();
         connection.run(&(text_forms + SESSION)).await?;
         Ok(connection)
@@ -89,6 +114,7 @@ impl Connection {
 
     /// Runs statements that take no parameters.
     pub async fn run(&self, sql: &str) -> Attempt<()> {
+        drop(self.statements.lock().await);
         Ok(self.client.batch_execute(sql).await?)
     }
 
@@ -100,18 +126,18 @@ impl Connection {
         attempt
     }
 
-    pub async fn query(&mut self, sql: &str, params: &Params<'_>) -> Attempt<Vec<Row>> {
+    pub async fn query(&self, sql: &str, params: &Params<'_>) -> Attempt<Vec<Row>> {
         let statement = self.prepared(sql).await?;
         Ok(self.client.query(&statement, params).await?)
     }
 
-    pub async fn query_one(&mut self, sql: &str, params: &Params<'_>) -> Attempt<Row> {
+    pub async fn query_one(&self, sql: &str, params: &Params<'_>) -> Attempt<Row> {
         let statement = self.prepared(sql).await?;
         Ok(self.client.query_one(&statement, params).await?)
     }
 
     /// Rows arrive no faster than they are taken, so their total size does not matter.
-    pub async fn stream(&mut self, sql: &str, params: &Params<'_>) -> Attempt<RowStream> {
+    pub async fn stream(&self, sql: &str, params: &Params<'_>) -> Attempt<RowStream> {
         let statement = self.prepared(sql).await?;
         let rows = self.client.query_raw(&statement, params.iter().copied());
         Ok(rows.await?)
@@ -124,26 +150,35 @@ impl Connection {
         arrays: &[Vec<Option<&str>>],
     ) -> Attempt<RowStream> {
         let params: Vec<_> = arrays.iter().map(|array| (array, Type::TEXT_ARRAY)).collect();
+        drop(self.statements.lock().await);
         Ok(self.client.query_typed_raw(sql, params).await?)
     }
 
-    pub async fn copy_in(&mut self, sql: &str, data: Bytes) -> Attempt<()> {
+    /// The server works on each chunk while the next is being made.
+    pub async fn copy_in(
+        &self,
+        sql: &str,
+        chunks: impl Iterator<Item = Attempt<Vec<u8>>>,
+    ) -> Attempt<()> {
         let statement = self.prepared(sql).await?;
         let mut sink = pin!(self.client.copy_in(&statement).await?);
-        sink.send(data).await?;
+        for chunk in chunks {
+            sink.send(Bytes::from(chunk?)).await?;
+        }
         sink.finish().await?;
         Ok(())
     }
 
-    async fn prepared(&mut self, sql: &str) -> Attempt<Statement> {
-        if let Some(statement) = self.statements.get(sql) {
+    async fn prepared(&self, sql: &str) -> Attempt<Statement> {
+        let mut statements = self.statements.lock().await;
+        if let Some(statement) = statements.get(sql) {
             return Ok(statement.clone());
         }
-        if self.statements.len() == MAX_STATEMENTS {
-            self.statements.clear();
+        if statements.len() == MAX_STATEMENTS {
+            statements.clear();
         }
         let statement = self.client.prepare(sql).await?;
-        self.statements.insert(sql.into(), statement.clone());
+        statements.insert(sql.into(), statement.clone());
         Ok(statement)
     }
 }

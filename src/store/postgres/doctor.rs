@@ -1,11 +1,7 @@
 //! This store's checks for `rablctl doctor`.
 
 use super::{
-    connection::Connection,
-    failure::Attempt,
-    hook::{self, Inspection},
-    risks,
-    session::Session,
+    connection::Connection, failure::Attempt, inspect, risks, session::Session, survey::Inspection,
 };
 use crate::finding::Finding;
 
@@ -16,8 +12,8 @@ const SERVER: &str = "
                OR coalesce(inet_client_addr() <<= ANY ('{127.0.0.0/8, ::1}'), true)";
 
 pub async fn diagnose(session: &Session) -> Attempt<Vec<Finding>> {
-    hook::inspect(session).await?;
-    let mut db = session.plain.lock().await;
+    inspect::all(session).await?;
+    let db = session.plain.lock().await;
     let server = db.query_one(SERVER, &[]).await?;
     let mut findings =
         vec![Finding::ok("postgres", format!("PostgreSQL {}", server.get::<_, &str>(0)))];
@@ -34,7 +30,7 @@ pub async fn diagnose(session: &Session) -> Attempt<Vec<Finding>> {
     let hooks = session.hooks.lock().clone();
     for hook in hooks {
         let check = format!("table {}", hook.bucket);
-        match diagnose_table(session, &mut db, &hook, &check).await {
+        match diagnose_table(session, &db, &hook, &check).await {
             Ok(found) if found.is_empty() => {
                 findings.push(Finding::ok(check, "its triggers are in place"))
             }
@@ -50,7 +46,7 @@ pub async fn diagnose(session: &Session) -> Attempt<Vec<Finding>> {
 
 async fn diagnose_table(
     session: &Session,
-    db: &mut Connection,
+    db: &Connection,
     hook: &Inspection,
     check: &str,
 ) -> Attempt<Vec<Finding>> {
@@ -60,12 +56,12 @@ async fn diagnose_table(
     if let Some(part) = hook.unguarded.first() {
         return Ok(vec![Finding::warning(
             check,
-            format!("a TRUNCATE of {part} would be neither refused nor replicated"),
+            format!("a TRUNCATE of {part} would not be refused, and a sync would then undo it"),
             format!("grant TRIGGER on {part} to rabl's role"),
         )]);
     }
     let table = session.catalog.reread(db, &hook.bucket).await?;
-    risks::require_privileges(db, &table).await?;
+    risks::require_replicable(db, &table).await?;
     let risks = risks::find(db, &table, &session.local.config, &hook.accepted).await?;
     let warning = |risk: risks::Risk| Finding::warning(check, risk.problem, risk.mend);
     Ok(risks.into_iter().map(warning).collect())

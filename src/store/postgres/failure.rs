@@ -21,6 +21,10 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub fn unavailable(reason: impl Into<String>) -> Self {
+        StoreError::Unavailable(reason.into()).into()
+    }
+
     pub fn code(&self) -> Option<&SqlState> {
         match self {
             Self::Sql(error) => error.code(),
@@ -92,6 +96,18 @@ impl From<Failure> for StoreError {
                 Self::Refused(failure.to_string())
             }
             _ => Self::Unavailable(format!("PostgreSQL: {failure}")),
+        }
+    }
+}
+
+/// Runs to its end even if the caller stops waiting, so that no transaction is left half done.
+pub async fn detached<T: Send + 'static>(
+    work: impl Future<Output = Attempt<T>> + Send + 'static,
+) -> Result<T, StoreError> {
+    match tokio::spawn(work).await {
+        Ok(result) => Ok(result?),
+        Err(error) => {
+            Err(StoreError::Unavailable(format!("work on PostgreSQL was cut short: {error}")))
         }
     }
 }

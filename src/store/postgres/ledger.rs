@@ -15,7 +15,8 @@ use tokio_postgres::Row;
 
 use super::{
     catalog::{Catalog, Hooked},
-    connection::Connection,
+    connection::{Connection, both},
+    deadlock,
     failure::{Attempt, Failure},
     grouping::{Changed, group},
     outbox::Outbox,
@@ -43,7 +44,7 @@ pub struct Ledger {
     pub author: Author,
     catalog: Arc<Catalog>,
     queue_limit: u32,
-    cursor: Cursor,
+    pub cursor: Cursor,
     overflowed: bool,
     /// Tables that could not be read: when that was last tried, and why it failed.
     unreadable: HashMap<i32, (Instant, Failure)>,
@@ -125,24 +126,36 @@ impl Ledger {
     ) -> Attempt<Progress> {
         let recent = self.unreadable.iter().filter(|(_, (at, _))| at.elapsed() < SET_ASIDE_FOR);
         let set_aside: Vec<i32> = recent.map(|(&id, _)| id).collect();
-        let refilled = self.overflowed && queue::refill(&mut self.db, &set_aside).await?;
+        let refilled = self.overflowed && queue::refill(&self.db, &set_aside).await?;
 
-        self.db.run("BEGIN ISOLATION LEVEL REPEATABLE READ").await?;
-        let taken = queue::take(&mut self.db, &self.cursor, &set_aside, self.queue_limit).await?;
+        let ((), taken) = both(
+            self.db.run("BEGIN ISOLATION LEVEL REPEATABLE READ"),
+            queue::take(&self.db, &self.cursor, &set_aside, self.queue_limit),
+        )
+        .await?;
         self.overflowed = taken.overflowed;
-        let mut entries = self.version_changes(&taken.changes, &set_aside).await?;
+        let mut versions = Versions::default();
+        let mut entries = self.version_changes(&taken.changes, &set_aside, &mut versions).await?;
 
         let caught_up = taken.exhausted && (!taken.overflowed || refilled);
         let readable = !selections.iter().any(|(table, _)| set_aside.contains(&table.id));
         if caught_up && readable {
             for (number, (table, selection)) in selections.iter().enumerate() {
+                std::mem::take(&mut versions).write(&self.db).await?;
+                if number > 0 || !entries.is_empty() {
+                    deadlock::avoid(&self.db).await?;
+                }
                 let mut reader = |seen| reader(number, seen);
-                let read = self.read(table, selection, &mut reader, &mut entries).await;
+                let read = self.read(table, selection, &mut reader, &mut versions, &mut entries);
+                let read = both(read, self.catalog.confirm(&self.db, table)).await;
                 read.map_err(|failure| self.blame(table, failure))?;
             }
         }
-        self.outbox.commit(&mut self.db, entries, Keep::Objects).await?;
+        self.outbox.commit(&self.db, versions, entries, Keep::Objects).await?;
         self.cursor = taken.next;
+        if let Some(count) = taken.restart {
+            queue::restart(&self.db, count).await?;
+        }
         if taken.exhausted && !taken.overflowed {
             self.unreadable.retain(|id, _| set_aside.contains(id));
         }
@@ -150,9 +163,9 @@ impl Ledger {
         let stuck = selections.iter().find_map(|(table, _)| self.unreadable.get(&table.id));
         Ok(match (stuck, taken.busy, taken.changes.is_empty()) {
             (Some((_, failure)), ..) if !readable => {
-                return Err(Failure::Store(crate::store::StoreError::Unavailable(format!(
+                return Err(Failure::unavailable(format!(
                     "a table cannot be read just now: {failure}"
-                ))));
+                )));
             }
             _ if !caught_up => Progress::Behind,
             (_, true, _) => Progress::Busy,
@@ -173,6 +186,7 @@ impl Ledger {
         &mut self,
         changes: &[Queued],
         set_aside: &[i32],
+        versions: &mut Versions,
     ) -> Attempt<Vec<Entry>> {
         let rows = group(changes);
         let mut by_table: BTreeMap<i32, Vec<usize>> = BTreeMap::new();
@@ -181,18 +195,21 @@ impl Ledger {
         }
         let mut logged = vec![None; rows.len()];
         let mut room = MAX_PASS_BYTES;
-        for (id, places) in by_table {
+        for (number, (id, places)) in by_table.into_iter().enumerate() {
+            if number > 0 {
+                deadlock::avoid(&self.db).await?;
+            }
             let rows: Vec<&Changed> = places.iter().map(|&place| &rows[place]).collect();
             if set_aside.contains(&id) {
                 let changes: Vec<_> = rows.iter().map(|row| (row.key, row.time_us)).collect();
-                queue::set_aside(&mut self.db, id, &changes).await?;
+                queue::set_aside(&self.db, id, &changes).await?;
                 continue;
             }
-            let table = match self.catalog.numbered(&mut self.db, id).await {
+            let table = match self.catalog.numbered(&self.db, id).await {
                 Ok(table) => table,
                 Err(failure) => return Err(self.set_aside(id, failure)),
             };
-            match self.version_rows(&table, &rows, &mut room).await {
+            match self.version_rows(&table, &rows, versions, &mut room).await {
                 Ok(changes) => {
                     self.unreadable.remove(&id);
                     for (place, change) in places.into_iter().zip(changes) {
@@ -220,27 +237,32 @@ impl Ledger {
     }
 
     async fn version_rows(
-        &mut self,
+        &self,
         table: &Table,
         rows: &[&Changed<'_>],
+        versions: &mut Versions,
         room: &mut usize,
     ) -> Attempt<Vec<Change>> {
         let keys: Vec<&str> = rows.iter().map(|row| row.key).collect();
-        let mut found = pin!(self.db.stream(&table.read_keys(), &[&keys]).await?);
-        let (mut versions, mut changes) = (Versions::default(), Vec::with_capacity(rows.len()));
-        while let Some(found) = found.try_next().await? {
-            let (key, row, version) = parts(table, &found);
-            let time_us = rows[changes.len()].time_us;
-            let object = self.author.write(table.bucket.key(key), version, row, time_us)?;
-            versions.set(table, &object, version.is_some());
-            let mut change = Change::local(Arc::new(object), true);
-            match room.checked_sub(change.size as usize) {
-                Some(left) => *room = left,
-                None => change.object = None,
+        let mut changes = Vec::with_capacity(rows.len());
+        let versioning = async {
+            let mut found = pin!(self.db.stream(&table.read_changed(), &[&keys]).await?);
+            while let Some(found) = found.try_next().await? {
+                let (key, row, version) = parts(table, &found);
+                let (id, time_us) = (table.bucket.key(key), rows[changes.len()].time_us);
+                let object =
+                    self.author.write(id, version, original(table, &found), row, time_us)?;
+                versions.set(table, &object, version.is_some());
+                let mut change = Change::local(Arc::new(object), true);
+                match room.checked_sub(change.size as usize) {
+                    Some(left) => *room = left,
+                    None => change.object = None,
+                }
+                changes.push(change);
             }
-            changes.push(change);
-        }
-        match self.catalog.confirm(&mut self.db, table).await? {
+            Ok(())
+        };
+        match both(versioning, self.catalog.confirm(&self.db, table)).await?.1.hooked {
             Hooked::Yes => {}
             Hooked::No => changes.iter_mut().for_each(|change| change.replicate = false),
             Hooked::Elsewhere => {
@@ -250,15 +272,15 @@ impl Ledger {
                 )));
             }
         }
-        versions.write(&mut self.db).await?;
         Ok(changes)
     }
 
     async fn read(
-        &mut self,
+        &self,
         table: &Table,
         selection: &Selection<'_>,
         reader: &mut (dyn FnMut(Seen) + Send),
+        versions: &mut Versions,
         entries: &mut Vec<Entry>,
     ) -> Attempt<()> {
         let found = match selection {
@@ -274,7 +296,7 @@ impl Ledger {
                 }
             }
         };
-        let (mut found, mut versions) = (pin!(found), Versions::default());
+        let mut found = pin!(found);
         while let Some(found) = found.try_next().await? {
             let (key, row, version) = parts(table, &found);
             let (object, standing) =
@@ -292,8 +314,7 @@ impl Ledger {
                 standing,
             });
         }
-        self.catalog.confirm(&mut self.db, table).await?;
-        versions.write(&mut self.db).await
+        Ok(())
     }
 }
 
@@ -301,6 +322,11 @@ impl Ledger {
 fn parts<'a>(table: &Table, found: &'a Row) -> (&'a str, Option<Content>, Option<&'a [u8]>) {
     let record: Option<&str> = found.get(1);
     (found.get(0), record.map(|record| row::content(table, record)), found.get(2))
+}
+
+fn original(table: &Table, found: &Row) -> Option<Content> {
+    let kept: Vec<&str> = found.get::<_, Option<_>>(3)?;
+    kept.split_last().map(|(record, names)| row::content_by_names(table, names, record))
 }
 
 /// The entries for the rows that were versioned, with each group joined as far as it may be.

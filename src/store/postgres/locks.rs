@@ -11,8 +11,8 @@ use std::{
 
 use super::{connection::Connection, failure::Attempt, table::Table};
 
-/// For the waits that cannot be avoided, as when both sites insert one key. It is far below
-/// `deadlock_timeout`, so we give way first.
+/// For the waits that cannot be avoided, as when both sites insert one key. They are kept
+/// apart from deadlock checks. With less, waits for a table to grow would fail batches too.
 pub const BRIEF_WAIT: &str = "lock_timeout = '5ms'";
 const FIRST_WAIT: &str = "lock_timeout = '100ms'";
 const POLL_FOR: Duration = Duration::from_millis(10);
@@ -41,7 +41,7 @@ impl Contention {
     }
 
     /// Waits for the last obstacle. The transaction must hold no lock yet.
-    pub async fn wait(&mut self, db: &mut Connection) -> Attempt<()> {
+    pub async fn wait(&mut self, db: &Connection) -> Attempt<()> {
         let Some((table, key)) = &self.obstacle else {
             return Ok(());
         };
@@ -63,7 +63,7 @@ impl Contention {
 /// For each key: true if its row is now locked, false if another transaction keeps it, and none
 /// if there is no such row.
 pub async fn lock_rows(
-    db: &mut Connection,
+    db: &Connection,
     table: &Table,
     keys: &[&str],
 ) -> Attempt<Vec<Option<bool>>> {

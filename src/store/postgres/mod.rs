@@ -3,18 +3,22 @@
 //! A trigger queues each changed row's key inside the writer's transaction ([`trigger`]). The
 //! daemon takes the committed keys ([`queue`]), versions their rows ([`ledger`], [`version`]) and
 //! moves them to the change log ([`outbox`]). A peer's batch is merged in one transaction that
-//! fires no triggers and gives way to local writers ([`apply`], [`attempt`], [`locks`]).
+//! fires no triggers and gives way to local writers ([`apply`], [`attempt`], [`locks`],
+//! [`deadlock`]).
 
 mod address;
 mod apply;
 mod attempt;
 mod batch;
+mod capture;
 mod catalog;
 mod connection;
+mod deadlock;
 mod doctor;
 mod failure;
 mod grouping;
 mod hook;
+mod inspect;
 mod ledger;
 mod locks;
 mod outbox;
@@ -24,6 +28,8 @@ mod read;
 mod risks;
 mod row;
 mod session;
+mod setup;
+mod survey;
 mod table;
 mod trigger;
 mod version;
@@ -38,7 +44,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
     address::Address,
-    failure::{Attempt, Failure},
+    failure::{Attempt, Failure, detached},
     session::Session,
 };
 use super::{Found, Local, Refused, Result, Scan, Settings, Store, StoreError};
@@ -73,6 +79,18 @@ fn resolve(config: &PostgresConfig) -> Result<Address, String> {
     Address::resolve(config).map_err(|problem| format!("store.url is unusable: {problem:#}"))
 }
 
+async fn connect(
+    local: &Local,
+    config: &PostgresConfig,
+    ended: CancellationToken,
+) -> Attempt<Arc<Session>> {
+    // Each time, so that a renewed password or certificate needs no restart.
+    let address = resolve(config).map_err(Failure::unavailable)?;
+    let session = Session::open(local, &address, config.queue_limit, ended).await?;
+    inspect::all(&session).await?;
+    Ok(Arc::new(session))
+}
+
 async fn stay_connected(
     local: Local,
     config: PostgresConfig,
@@ -82,19 +100,17 @@ async fn stay_connected(
     let (mut retry, mut reported) = (Retry::default(), String::new());
     loop {
         let ended = closed.child_token();
-        // Each time, so that a renewed password or certificate needs no restart.
-        let opened = match resolve(&config) {
-            Ok(address) => Session::open(&local, &address, config.queue_limit, ended.clone()).await,
-            Err(problem) => Err(StoreError::Unavailable(problem).into()),
-        };
-        let failure = match opened.map(Arc::new) {
+        let failure = match connect(&local, &config, ended.clone()).await {
             Ok(session) => {
                 tracing::info!("connected to PostgreSQL");
                 states.send_replace(Some(Ok(session.clone())));
-                let failure = session.run().await;
+                let failure = tokio::select! {
+                    Err(failure) = session.capture.run() => failure,
+                    Err(failure) = inspect::for_ever(&session) => failure,
+                };
                 ended.cancel();
                 // A commit of this session must reach the log before the next one recovers.
-                drop(session.ledger.lock().await);
+                drop(session.capture.ledger.lock().await);
                 reported.clear();
                 failure
             }
@@ -108,18 +124,6 @@ async fn stay_connected(
         states.send_replace(Some(Err(StoreError::Unavailable(reason.clone()))));
         reported = reason;
         retry.pause().await;
-    }
-}
-
-/// Runs to its end even if the caller stops waiting, so that no transaction is left half done.
-async fn detached<T: Send + 'static>(
-    work: impl Future<Output = Attempt<T>> + Send + 'static,
-) -> Result<T> {
-    match tokio::spawn(work).await {
-        Ok(result) => Ok(result?),
-        Err(error) => {
-            Err(StoreError::Unavailable(format!("work on PostgreSQL was cut short: {error}")))
-        }
     }
 }
 
@@ -158,16 +162,12 @@ impl Store for Postgres {
 
     async fn settle(&self) -> Result<()> {
         let session = self.session().await?;
-        detached(async move { session.settle().await }).await
+        detached(async move { session.capture.settle().await }).await
     }
 
     async fn apply(&self, origin: &Site, objects: Vec<Object>) -> Result<Vec<Refused>> {
         let (session, origin) = (self.session().await?, origin.clone());
-        detached(async move {
-            let mut applier = session.applier.lock().await;
-            applier.apply(&session, &origin, objects).await
-        })
-        .await
+        detached(async move { session.applier.lock().await.apply(&origin, objects).await }).await
     }
 
     async fn fetch(&self, ids: Vec<ObjectId>, max_bytes: usize) -> Result<Vec<Found>> {
@@ -181,20 +181,16 @@ impl Store for Postgres {
 
     async fn put(&self, id: ObjectId, content: Option<Content>) -> Result<()> {
         let session = self.session().await?;
-        detached(async move {
-            put::put(&session, &id, content.as_ref()).await?;
-            session.catch_up().await
-        })
-        .await
+        detached(async move { put::put(&session, &id, content.as_ref()).await }).await
     }
 
     async fn get(&self, id: ObjectId) -> Result<Vec<Sibling>> {
         let session = self.session().await?;
         detached(async move {
             let key = {
-                let mut db = session.plain.lock().await;
-                let table = session.catalog.reread(&mut db, &id.bucket).await?;
-                put::spell_key(&mut db, &table, &id).await?
+                let db = session.plain.lock().await;
+                let table = session.catalog.reread(&db, &id.bucket).await?;
+                put::spell_key(&db, &table, &id).await?
             };
             let winner = match read::fetch(&session, &[id.bucket.key(key)], 0).await?.pop() {
                 Some(Found::Object(mut object)) => object.siblings.pop(),
@@ -208,14 +204,14 @@ impl Store for Postgres {
     async fn health(&self) -> Result<()> {
         let session = self.session().await?;
         let of_hook = session.hooks.lock().iter().find_map(|hook| hook.problem.clone());
-        let problem = of_hook.or_else(|| session.problem.lock().clone());
+        let problem = of_hook.or_else(|| session.capture.problem.lock().clone());
         problem.map_or(Ok(()), |problem| Err(StoreError::Refused(problem)))
     }
 
     async fn close(&self) {
         let session = self.state.borrow().clone();
         let _no_commit = match &session {
-            Some(Ok(session)) => Some(session.ledger.lock().await),
+            Some(Ok(session)) => Some(session.capture.ledger.lock().await),
             _ => None,
         };
         self.closed.cancel();
@@ -237,8 +233,8 @@ impl Store for Postgres {
     async fn settings(&self, bucket: &Bucket) -> Result<Settings> {
         let (session, bucket) = (self.session().await?, bucket.clone());
         detached(async move {
-            let mut db = session.plain.lock().await;
-            match session.catalog.reread(&mut db, &bucket).await {
+            let db = session.plain.lock().await;
+            match session.catalog.reread(&db, &bucket).await {
                 Err(Failure::Table(_)) => Ok(Settings::new()),
                 table => Ok(table?.settings()),
             }

@@ -6,7 +6,11 @@
 
 use tokio_util::sync::CancellationToken;
 
-use super::{connection::Connection, failure::Attempt};
+use super::{
+    connection::{Connection, both},
+    failure::Attempt,
+    versions::Versions,
+};
 use crate::{
     clock::{now_us, random_id},
     store::{
@@ -16,6 +20,8 @@ use crate::{
 };
 
 const LOGGED: &str = "postgres.stamp";
+/// More entries are packed on another thread, while the server stores their versions.
+const MOST_PACKED_INLINE: usize = 512;
 
 pub struct Outbox {
     local: Local,
@@ -26,11 +32,7 @@ pub struct Outbox {
 
 impl Outbox {
     /// Logs whatever the log is missing.
-    pub async fn recover(
-        db: &mut Connection,
-        local: Local,
-        ended: CancellationToken,
-    ) -> Attempt<Self> {
+    pub async fn recover(db: &Connection, local: Local, ended: CancellationToken) -> Attempt<Self> {
         let disk = local.disk.clone();
         let logged: i64 = blocking(move || disk.load(LOGGED)).await?.unwrap_or(0);
         let last = db.query("SELECT stamp, previous, entries FROM rabl.outbox", &[]).await?;
@@ -53,25 +55,38 @@ impl Outbox {
         Ok(outbox)
     }
 
-    /// Commits the transaction that is open on `db`, and logs `entries`.
+    /// Commits the transaction that is open on `db`, with `versions`, and logs `entries`.
     pub async fn commit(
         &mut self,
-        db: &mut Connection,
+        db: &Connection,
+        versions: Versions,
         entries: Vec<Entry>,
         keep: Keep,
     ) -> Attempt<()> {
         if entries.is_empty() {
-            return db.run("COMMIT").await;
+            return both(versions.write(db), db.run("COMMIT")).await.map(drop);
         }
         self.local.disk.ensure_room(0)?;
         let stamp = random_id().cast_signed();
-        let packed = zstd::bulk::compress(&encode(&entries), -1).map_err(StoreError::from)?;
         let sql = "WITH logged AS (DELETE FROM rabl.outbox WHERE stamp = $2)
             INSERT INTO rabl.outbox VALUES ($1, $2, $3)";
-        db.query(sql, &[&stamp, &self.stamp, &packed]).await?;
-
+        let committing = async {
+            let (entries, packed) = match entries.len() > MOST_PACKED_INLINE {
+                true => blocking(move || pack(entries)).await?,
+                false => pack(entries)?,
+            };
+            both(db.query(sql, &[&stamp, &self.stamp, &packed]), db.run("COMMIT")).await?;
+            Attempt::Ok(entries)
+        };
         let in_doubt = self.ended.clone().drop_guard();
-        db.run("COMMIT").await?;
+        let entries = match both(versions.write(db), committing).await {
+            // The server refused a statement, so the COMMIT was a rollback.
+            Err(failure) if failure.is_about_row() || failure.is_contention() => {
+                in_doubt.disarm();
+                return Err(failure);
+            }
+            committed => committed?.1,
+        };
         self.stamp = stamp;
         self.log(entries, keep).await?;
         in_doubt.disarm();
@@ -87,6 +102,11 @@ impl Outbox {
         })
         .await
     }
+}
+
+fn pack(entries: Vec<Entry>) -> Result<(Vec<Entry>, Vec<u8>), StoreError> {
+    let packed = zstd::bulk::compress(&encode(&entries), -1)?;
+    Ok((entries, packed))
 }
 
 fn unpack(packed: &[u8]) -> Option<Vec<Entry>> {

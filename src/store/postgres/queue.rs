@@ -3,12 +3,21 @@
 //! Transactions do not commit in the order of their numbers. So the cursor is a number together
 //! with the transactions below it that were still open, and those are looked for again each time.
 //! None is skipped, none is waited for, and the dead entries behind the cursor cost nothing.
+//!
+//! A row is read as its last change left it, so all its waiting changes are taken together.
+//! Otherwise that change would get two versions, and a peer could take them for a conflict.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{
+    collections::HashMap,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use tokio_postgres::Row;
 
-use super::{connection::Connection, failure::Attempt};
+use super::{
+    connection::{Connection, both},
+    failure::Attempt,
+};
 use crate::clock::micros;
 
 /// How many changes are taken at once, and as many again to finish the last transaction.
@@ -22,6 +31,8 @@ pub const WAKERS: i64 = 8;
 pub struct Cursor {
     from: i64,
     open: Vec<i64>,
+    /// A transaction too large to take at once, which now names each row only once.
+    thinned: Option<i64>,
 }
 
 pub struct Queued {
@@ -41,6 +52,8 @@ pub struct Taken {
     pub overflowed: bool,
     /// They come from more than one transaction.
     pub busy: bool,
+    /// The count to [`restart`] from, if it is time to.
+    pub restart: Option<i64>,
 }
 
 const SNAPSHOT: &str = "
@@ -49,6 +62,15 @@ const SNAPSHOT: &str = "
            EXISTS (SELECT FROM rabl.overflow WHERE table_id <> ALL ($1))
     FROM pg_current_snapshot() s";
 
+/// The entries after the cursor `$1`, `$2`.
+fn waiting(columns: &str) -> String {
+    format!(
+        "(SELECT {columns} FROM rabl.changes WHERE xid = ANY ($1::int8[]::text[]::xid8[]) ORDER BY xid)
+         UNION ALL
+         (SELECT {columns} FROM rabl.changes WHERE xid >= $2::int8::text::xid8 ORDER BY xid)"
+    )
+}
+
 fn taking(entries: &str) -> String {
     format!(
         "DELETE FROM rabl.changes WHERE ctid = ANY (ARRAY({entries} LIMIT {MAX_CHANGES}))
@@ -56,56 +78,128 @@ fn taking(entries: &str) -> String {
     )
 }
 
+/// `IS TRUE` has the rows hashed, where a join would be planned as a loop.
+const TAKE_LATER: &str = "
+    WITH later AS (
+        DELETE FROM rabl.changes WHERE xid >= $1::int8::text::xid8
+        AND ((table_id, key) IN (SELECT * FROM unnest($2::int[], $3::text[]))) IS TRUE RETURNING *)
+    SELECT max(xid::text::int8), max(written), table_id, key FROM later GROUP BY table_id, key";
+
+const THIN: &str = "
+    DELETE FROM rabl.changes WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM (
+            SELECT ctid, row_number() OVER (PARTITION BY key, table_id ORDER BY written DESC) AS age
+            FROM rabl.changes WHERE xid = $1::int8::text::xid8) entries
+        WHERE age > 1))";
+
+fn time_us(written: SystemTime) -> u64 {
+    written.duration_since(UNIX_EPOCH).map_or(0, micros)
+}
+
 fn queued(row: &Row) -> Queued {
-    let written: SystemTime = row.get(1);
-    Queued {
-        xid: row.get(0),
-        time_us: written.duration_since(UNIX_EPOCH).map_or(0, micros),
-        table: row.get(2),
-        key: row.get(3),
-    }
+    Queued { xid: row.get(0), time_us: time_us(row.get(1)), table: row.get(2), key: row.get(3) }
 }
 
 /// Deletes and returns the next changes. The caller's transaction is `REPEATABLE READ`.
 pub async fn take(
-    db: &mut Connection,
+    db: &Connection,
     cursor: &Cursor,
     set_aside: &[i32],
     queue_limit: u32,
 ) -> Attempt<Taken> {
-    let snapshot = db.query_one(SNAPSHOT, &[&set_aside]).await?;
-    let (mut from, mut open): (i64, Vec<i64>) = (snapshot.get(0), snapshot.get(1));
-    let next = taking(
-        "(SELECT ctid FROM rabl.changes WHERE xid = ANY ($1::int8[]::text[]::xid8[]) ORDER BY xid)
-         UNION ALL
-         (SELECT ctid FROM rabl.changes WHERE xid >= $2::int8::text::xid8 ORDER BY xid)",
-    );
-    let rows = db.query(&next, &[&cursor.open, &cursor.from]).await?;
+    let first = taking(&waiting("ctid"));
+    let (snapshot, rows) = both(
+        db.query_one(SNAPSHOT, &[&set_aside]),
+        db.query(&first, &[&cursor.open, &cursor.from]),
+    )
+    .await?;
+    let mut next = Cursor { from: snapshot.get(0), open: snapshot.get(1), thinned: None };
     let mut changes: Vec<Queued> = rows.iter().map(queued).collect();
     let exhausted = changes.len() < MAX_CHANGES;
     let busy = changes.iter().any(|change| change.xid != changes[0].xid);
-
-    if exhausted {
-        let restart = match snapshot.get::<_, i64>(2) {
-            count if !busy && count > WAKERS / 2 => Some(1),
-            count if count > i64::from(queue_limit / 2) => Some(WAKERS),
-            _ => None,
-        };
-        if let Some(count) = restart {
-            db.query("SELECT setval('rabl.queued', $1)", &[&count]).await?;
-        }
-    } else if let Some(last) = changes.iter().map(|change| change.xid).max() {
-        let rest = taking("SELECT ctid FROM rabl.changes WHERE xid = $1::int8::text::xid8");
-        changes.extend(db.query(&rest, &[&last]).await?.iter().map(queued));
-        // Entries restored from another server may carry numbers that this one has yet to reach.
-        from = from.min(last);
-        open.retain(|&xid| xid < from);
+    if !exhausted {
+        next.thinned = cursor.thinned;
+        take_related(db, &mut changes, &mut next).await?;
     }
-    Ok(Taken { changes, next: Cursor { from, open }, exhausted, overflowed: snapshot.get(3), busy })
+    let (count, overflowed): (i64, bool) = (snapshot.get(2), snapshot.get(3));
+    if overflowed {
+        leave_overflowed(db, &mut changes).await?;
+    }
+    let restart = match count {
+        _ if !exhausted => None,
+        count if !busy && count > WAKERS / 2 => Some(1),
+        count if count > i64::from(queue_limit / 2) => Some(WAKERS),
+        _ => None,
+    };
+    Ok(Taken { changes, next, exhausted, overflowed, busy, restart })
+}
+
+fn rows_of(changes: &[Queued]) -> (Vec<i32>, Vec<&str>) {
+    changes.iter().map(|change| (change.table, &*change.key)).unzip()
+}
+
+/// Adds the rest of the last transaction, and the later changes to the same rows.
+async fn take_related(
+    db: &Connection,
+    changes: &mut Vec<Queued>,
+    next: &mut Cursor,
+) -> Attempt<()> {
+    let last = changes.iter().map(|change| change.xid).max().unwrap_or_default();
+    let sql = taking("SELECT ctid FROM rabl.changes WHERE xid = $1::int8::text::xid8");
+    let rest = db.query(&sql, &[&last]).await?;
+    changes.extend(rest.iter().map(queued));
+
+    let is_thinned = next.thinned == Some(last);
+    let (tables, keys) = rows_of(changes);
+    let later = db.query(TAKE_LATER, &[&(last + i64::from(is_thinned)), &tables, &keys]).await?;
+    changes.extend(later.iter().map(queued));
+    if rest.len() == MAX_CHANGES && !is_thinned {
+        db.query(THIN, &[&last]).await?;
+        next.thinned = Some(last);
+    }
+    // Entries restored from another server may carry numbers that this one has yet to reach.
+    next.from = next.from.min(last);
+    next.open.retain(|&xid| xid < next.from);
+    Ok(())
+}
+
+/// Drops the changes for which a later one waits in the overflow.
+async fn leave_overflowed(db: &Connection, changes: &mut Vec<Queued>) -> Attempt<()> {
+    let sql = "SELECT table_id, key, written FROM rabl.overflow
+        JOIN unnest($1::int[], $2::text[]) taken(table_id, key) USING (table_id, key)";
+    let (tables, keys) = rows_of(changes);
+    let found = db.query(sql, &[&tables, &keys]).await?;
+    let later: HashMap<(i32, &str), u64> =
+        found.iter().map(|row| ((row.get(0), row.get(1)), time_us(row.get(2)))).collect();
+    changes.retain(|change| {
+        later.get(&(change.table, &*change.key)).is_none_or(|&at_us| at_us < change.time_us)
+    });
+    Ok(())
+}
+
+/// Lets the next changes wake us, or keeps them from overflowing.
+pub async fn restart(db: &Connection, count: i64) -> Attempt<()> {
+    let sql = "SELECT set_config('synchronous_commit', 'off', true), setval('rabl.queued', $1)";
+    db.query(sql, &[&count]).await.map(drop)
+}
+
+/// Whether a committed change to one of these rows has yet to be taken.
+pub async fn holds_any(
+    db: &Connection,
+    cursor: &Cursor,
+    table: i32,
+    keys: &[&str],
+) -> Attempt<bool> {
+    let sql = format!(
+        "SELECT FROM ({} UNION ALL SELECT table_id, key FROM rabl.overflow) entries
+         WHERE table_id = $3 AND (key IN (SELECT unnest($4::text[]))) IS TRUE LIMIT 1",
+        waiting("table_id, key")
+    );
+    Ok(!db.query(&sql, &[&cursor.open, &cursor.from, &table, &keys]).await?.is_empty())
 }
 
 /// Keeps changes to a table that cannot be read just now, without holding up the others.
-pub async fn set_aside(db: &mut Connection, table: i32, changes: &[(&str, u64)]) -> Attempt<()> {
+pub async fn set_aside(db: &Connection, table: i32, changes: &[(&str, u64)]) -> Attempt<()> {
     let time = |time_us| UNIX_EPOCH + Duration::from_micros(time_us);
     let (keys, times): (Vec<&str>, Vec<SystemTime>) =
         changes.iter().map(|&(key, time_us)| (key, time(time_us))).unzip();
@@ -117,7 +211,7 @@ pub async fn set_aside(db: &mut Connection, table: i32, changes: &[(&str, u64)])
 }
 
 /// Moves some of the overflow back to the queue, and says whether that was all that could move.
-pub async fn refill(db: &mut Connection, set_aside: &[i32]) -> Attempt<bool> {
+pub async fn refill(db: &Connection, set_aside: &[i32]) -> Attempt<bool> {
     let most = MAX_CHANGES / 2;
     let sql = format!(
         "WITH moved AS (

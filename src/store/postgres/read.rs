@@ -1,13 +1,12 @@
 //! Reads objects by key, or a table at a time, in pages of a bounded size.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::SystemTime};
 
 use futures_util::stream::BoxStream;
 
 use super::{
     catalog::{self, REGISTERED, as_text},
-    detached,
-    failure::{Attempt, Failure},
+    failure::{Attempt, Failure, detached},
     hook,
     ledger::{Progress, Seen, Selection},
     session::Session,
@@ -15,7 +14,7 @@ use super::{
 };
 use crate::{
     object::{Bucket, Object, ObjectId},
-    store::{Found, Result, Scan, StoreError},
+    store::{Found, Result, Scan},
 };
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -49,10 +48,10 @@ impl Page {
 /// None if the bucket is not a table that can be replicated, and so holds no objects. A hooked one
 /// may be in the middle of a migration, and must not pass for empty.
 async fn table(session: &Session, bucket: &Bucket) -> Attempt<Option<Arc<Table>>> {
-    let described = session.catalog.table(&mut session.ledger.lock().await.db, bucket).await;
+    let described = session.catalog.table(&session.capture.ledger.lock().await.db, bucket).await;
     match described {
         Err(Failure::Table(reason)) if hook::list(session).await?.contains(bucket) => {
-            Err(StoreError::Unavailable(reason).into())
+            Err(Failure::unavailable(reason))
         }
         Err(Failure::Table(_)) => Ok(None),
         other => other.map(Some),
@@ -85,7 +84,7 @@ async fn page(
             }
         };
         let selections = [(&*table, selection)];
-        let progress = session.ledger.lock().await.pass(&selections, &mut reader).await;
+        let progress = session.capture.ledger.lock().await.pass(&selections, &mut reader).await;
         match progress {
             Ok(Progress::Behind) | Err(Failure::Stale) => {}
             Ok(_) => {
@@ -151,6 +150,9 @@ async fn read_keys(session: &Session, ids: &[&ObjectId]) -> Attempt<Vec<Object>>
     Ok(missing(&ids[..1]))
 }
 
+/// A table, and its `unscanned_since` from before the scan began.
+type Scanned = (Bucket, Option<SystemTime>);
+
 pub async fn scan(session: Arc<Session>, buckets: Option<Vec<Bucket>>) -> Attempt<Scan> {
     let position = session.local.log.head();
     for bucket in buckets.iter().flatten() {
@@ -159,14 +161,19 @@ pub async fn scan(session: Arc<Session>, buckets: Option<Vec<Bucket>>) -> Attemp
     let sql = format!(
         "SELECT r.schema_name, r.table_name, CASE c.relkind WHEN 'r' THEN greatest(c.reltuples, 0) ELSE (
              SELECT sum(greatest(reltuples, 0)) FROM pg_inherits JOIN pg_class ON oid = inhrelid
-             WHERE inhparent = c.oid) END::int8
+             WHERE inhparent = c.oid) END::int8, r.unscanned_since
          FROM {REGISTERED} WHERE c.oid IS NOT NULL OR r.hooked ORDER BY 1, 2"
     );
-    let known = session.ledger.lock().await.db.query(&sql, &[]).await?;
-    let (buckets, sizes): (Vec<Bucket>, Vec<u64>) = known
+    let known = session.capture.ledger.lock().await.db.query(&sql, &[]).await?;
+    let (buckets, sizes): (Vec<Scanned>, Vec<u64>) = known
         .iter()
-        .map(|row| (catalog::bucket_of(row), row.get::<_, Option<i64>>(2).unwrap_or(0) as u64))
-        .filter(|(bucket, _)| buckets.as_ref().is_none_or(|wanted| wanted.contains(bucket)))
+        .map(|row| {
+            (
+                (catalog::bucket_of(row), row.get(3)),
+                row.get::<_, Option<i64>>(2).unwrap_or(0) as u64,
+            )
+        })
+        .filter(|((bucket, _), _)| buckets.as_ref().is_none_or(|wanted| wanted.contains(bucket)))
         .unzip();
     Ok(Scan {
         position,
@@ -176,9 +183,9 @@ pub async fn scan(session: Arc<Session>, buckets: Option<Vec<Bucket>>) -> Attemp
 }
 
 /// Each page is a short transaction of its own, so a scan blocks neither vacuum nor schema changes.
-fn pages(session: Arc<Session>, buckets: Vec<Bucket>) -> BoxStream<'static, Result<Vec<Found>>> {
+fn pages(session: Arc<Session>, buckets: Vec<Scanned>) -> BoxStream<'static, Result<Vec<Found>>> {
     Box::pin(async_stream::try_stream! {
-        for (bucket, live) in buckets.iter().flat_map(|bucket| [(bucket, true), (bucket, false)]) {
+        for ((bucket, since), live) in buckets.iter().flat_map(|table| [(table, true), (table, false)]) {
             let (mut after, mut rows) = (None::<String>, FIRST_PAGE_ROWS);
             loop {
                 let (session, bucket, from) = (session.clone(), bucket.clone(), after.take());
@@ -196,6 +203,17 @@ fn pages(session: Arc<Session>, buckets: Vec<Bucket>) -> BoxStream<'static, Resu
                     break;
                 }
             }
+            if let Some(since) = since.filter(|_| live) {
+                detached(note_scanned(session.clone(), bucket.clone(), since)).await?;
+            }
         }
     })
+}
+
+/// Every row now has a version, unless more have come unseen since the scan began.
+async fn note_scanned(session: Arc<Session>, bucket: Bucket, since: SystemTime) -> Attempt<()> {
+    let sql = "UPDATE rabl.tables SET unscanned_since = NULL
+        WHERE ARRAY[schema_name, table_name] = $1 AND unscanned_since = $2";
+    let names = catalog::names(&bucket).map(Vec::from);
+    session.capture.ledger.lock().await.db.query(sql, &[&names, &since]).await.map(drop)
 }

@@ -26,8 +26,8 @@ const PARTS: &str = "WITH parts(part) AS (
 const SCHEMA_RISKS: [(&str, &str); 3] = [
     (
         "unique",
-        "SELECT format('two sites could each take a row that the index %s lets in only once; each would then park the other''s',
-                       i.indexrelid::regclass),
+        "SELECT format('two sites could each take a row that the index %s lets in only once; each would then %s the other''s',
+                       i.indexrelid::regclass, CASE WHEN i.indimmediate THEN 'park' ELSE 'also hold' END),
                 CASE WHEN c.oid IS NULL THEN format('DROP INDEX %s;', i.indexrelid::regclass)
                      ELSE format('ALTER TABLE %s DROP CONSTRAINT %I;', part, c.conname) END
          FROM parts JOIN pg_index i ON i.indrelid = part
@@ -69,8 +69,9 @@ const SEQUENCES: &str = "
         WHERE d.adrelid = a.attrelid AND d.adnum = a.attnum)
     WHERE a.attrelid = $1::text::regclass";
 
-/// Refuses a table that our role could not replicate in full.
-pub async fn require_privileges(db: &mut Connection, table: &Table) -> Attempt<()> {
+/// Refuses a table that we could not replicate in full. A crash empties an unlogged one, and the
+/// changes still queued for it would then pass for deletes.
+pub async fn require_replicable(db: &Connection, table: &Table) -> Attempt<()> {
     let sql = format!(
         "{PARTS}
          SELECT format('GRANT %s ON %s TO %I;', string_agg(needed, ', '), part, current_user)
@@ -78,23 +79,26 @@ pub async fn require_privileges(db: &mut Connection, table: &Table) -> Attempt<(
              THEN '{{SELECT,INSERT,UPDATE,DELETE,TRIGGER}}'::text[] ELSE '{{TRIGGER}}' END) needed
          WHERE NOT has_table_privilege(part, needed) GROUP BY part
          UNION ALL
-         SELECT format('ALTER ROLE %I BYPASSRLS;', current_user) WHERE row_security_active($1::text)"
+         SELECT format('ALTER ROLE %I BYPASSRLS;', current_user) WHERE row_security_active($1::text)
+         UNION ALL
+         SELECT format('ALTER TABLE %s SET LOGGED;', part)
+         FROM parts JOIN pg_class c ON c.oid = part WHERE relpersistence = 'u' AND relkind = 'r'"
     );
-    let grants = db.query(&sql, &[&table.name]).await?;
-    if grants.is_empty() {
+    let mends = db.query(&sql, &[&table.name]).await?;
+    if mends.is_empty() {
         return Ok(());
     }
-    let grants: Vec<&str> = grants.iter().map(|row| row.get(0)).collect();
+    let mends: Vec<&str> = mends.iter().map(|row| row.get(0)).collect();
     Err(Failure::Table(format!(
-        "rabl's role cannot read and write every row of {}; run: {}",
+        "rabl cannot read, write and keep every row of {}; run: {}",
         table.bucket,
-        grants.join(" ")
+        mends.join(" ")
     )))
 }
 
 /// Refuses a table with risks that are neither mended nor accepted, and names them all.
 pub async fn require_mended(
-    db: &mut Connection,
+    db: &Connection,
     table: &Table,
     config: &Config,
     accepted: &[String],
@@ -125,7 +129,7 @@ pub async fn require_mended(
 
 /// The risks that have not been accepted. A site that only sends or only receives runs none.
 pub async fn find(
-    db: &mut Connection,
+    db: &Connection,
     table: &Table,
     config: &Config,
     accepted: &[String],
@@ -148,7 +152,7 @@ pub async fn find(
 
 /// Sites share out a sequence's values in the order of their names, so they need not confer.
 async fn colliding_sequences(
-    db: &mut Connection,
+    db: &Connection,
     table: &Table,
     config: &Config,
 ) -> Attempt<Vec<Risk>> {
@@ -181,8 +185,10 @@ async fn colliding_sequences(
             false => "0".into(),
         };
         let stride = if is_shared { step } else { sites * step.signum() };
+        // Division rounds toward zero, so a falling sequence needs more room.
+        let offset = if step > 0 { share } else { share + 2 * stride };
         let mend = format!(
-            "ALTER SEQUENCE {name} INCREMENT BY {stride}; SELECT setval({}, {furthest}({used}, last_value) / {stride} * {stride} + {share}) FROM {name};",
+            "ALTER SEQUENCE {name} INCREMENT BY {stride}; SELECT setval({}, {furthest}({used}, last_value) / {stride} * {stride} + {offset}) FROM {name};",
             quote_text(name)
         );
         if !is_shared {

@@ -4,7 +4,7 @@
 //! booleans are themselves, and all else is a string that holds PostgreSQL's own text for it. So
 //! nothing is rounded, and a JSON column's null is the string `"null"`.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, collections::HashMap, fmt};
 
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
@@ -74,13 +74,34 @@ pub fn has_shape_of(table: &Table, content: &Content) -> bool {
     matches!(&content.meta[..], [(name, shape)] if **name == *SHAPE.as_bytes() && *shape == shape_name(table))
 }
 
+/// Whether the table is sure to give `content` back just as it is.
+pub fn is_stored_unaltered(table: &Table, content: &Content) -> bool {
+    !table.opaque && has_shape_of(table, content)
+}
+
 /// What is replicated of a row, from the text of its record.
 pub fn content(table: &Table, record: &str) -> Content {
-    let mut json = Vec::with_capacity(record.len() + 16 * table.columns.len());
+    content_of_cells(table, cells_of_record(record), record.len())
+}
+
+/// The same, from a record that has the columns `names` in their own order.
+pub fn content_by_names(table: &Table, names: &[&str], record: &str) -> Content {
+    let mut cells: HashMap<&str, Cell> =
+        names.iter().copied().zip(cells_of_record(record)).collect();
+    let cell = |column: &Column| cells.remove(&*column.name).unwrap_or(Cell::Absent);
+    content_of_cells(table, table.columns.iter().map(cell), record.len())
+}
+
+fn content_of_cells<'a>(
+    table: &Table,
+    cells: impl Iterator<Item = Cell<'a>>,
+    bytes: usize,
+) -> Content {
+    let mut json = Vec::with_capacity(bytes + 16 * table.columns.len());
     let string = |json: &mut Vec<u8>, text: &str| {
         serde_json::to_writer(json, text).expect("a string can be written to memory");
     };
-    for (column, cell) in table.columns.iter().zip(cells_of_record(record)) {
+    for (column, cell) in table.columns.iter().zip(cells) {
         json.push(if json.is_empty() { b'{' } else { b',' });
         string(&mut json, &column.name);
         json.push(b':');

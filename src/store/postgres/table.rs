@@ -10,6 +10,19 @@ use crate::{object::Bucket, store::Settings};
 /// Our index on keys cannot hold much more.
 pub const MAX_KEY_BYTES: usize = 2000;
 
+/// The text of the key column `%s`, by the type that it is compared as. Values that are equal must
+/// give the same text, as 1.0 and 1.00 would not. A cast is cheaper, where it means the same.
+pub const SPELLINGS: [(&[&str], &str); 4] = [
+    (&["int2", "int4", "int8", "uuid", "text"], "%s::pg_catalog.text"),
+    (&["numeric"], "pg_catalog.concat(pg_catalog.trim_scale(%s))"),
+    (&["citext"], "pg_catalog.lower(pg_catalog.concat(%s))"),
+    (&["bpchar"], "pg_catalog.rtrim(pg_catalog.concat(%s))"),
+];
+pub const USUAL_SPELLING: &str = "pg_catalog.concat(%s)";
+pub const BYTEWISE: &str = r#" COLLATE pg_catalog."C""#;
+/// The key that the texts `%s` of several columns make.
+pub const COMPOSITE: &str = "pg_catalog.array_to_json(ARRAY[%s])::pg_catalog.text";
+
 #[derive(Debug)]
 pub struct Table {
     /// Its number in `rabl.tables`.
@@ -18,6 +31,9 @@ pub struct Table {
     /// Quoted and qualified.
     pub name: String,
     pub partitioned: bool,
+    pub oid: u32,
+    /// That of its primary key's index, which is made anew when a key column changes type.
+    pub index_oid: u32,
     /// What the catalog said when this was read. It differs once the definition does.
     pub signature: String,
     /// Sorted by name, so that sites may order them differently. Generated ones are left out.
@@ -43,6 +59,8 @@ pub struct Column {
 #[derive(Debug)]
 pub struct KeyColumn {
     pub column: Column,
+    /// Its `attnum`, which outlasts its name.
+    pub number: i16,
     /// The type that its index compares it as, such as `text` for a `varchar`.
     pub compared_as: String,
 }
@@ -61,7 +79,7 @@ pub fn shape_of(columns: &[Column]) -> u32 {
     xxh3_64(described.as_bytes()) as u32
 }
 
-fn list<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String) -> String {
+pub fn list<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String) -> String {
     items.into_iter().map(text).collect::<Vec<_>>().join(", ")
 }
 
@@ -72,15 +90,9 @@ impl Column {
 }
 
 impl KeyColumn {
-    /// Values that are equal must give the same text, as 1.0 and 1.00 would not.
     fn text_of(&self, value: &str) -> String {
-        let text = match self.compared_as.as_str() {
-            "numeric" => format!("pg_catalog.concat(pg_catalog.trim_scale({value}))"),
-            "citext" => format!("pg_catalog.lower(pg_catalog.concat({value}))"),
-            "bpchar" => format!("pg_catalog.rtrim(pg_catalog.concat({value}))"),
-            _ => format!("pg_catalog.concat({value})"),
-        };
-        text + r#" COLLATE pg_catalog."C""#
+        let spelling = SPELLINGS.iter().find(|(types, _)| types.contains(&&*self.compared_as));
+        spelling.map_or(USUAL_SPELLING, |(_, spelling)| spelling).replace("%s", value) + BYTEWISE
     }
 }
 
@@ -108,7 +120,7 @@ impl Table {
         });
         match self.key.len() {
             1 => parts,
-            _ => format!("pg_catalog.array_to_json(ARRAY[{parts}])::pg_catalog.text"),
+            _ => COMPOSITE.replace("%s", &parts),
         }
     }
 
@@ -154,14 +166,27 @@ impl Table {
         format!("(SELECT version FROM rabl.versions v WHERE v.table_id = {id} AND v.key = {key})")
     }
 
-    /// The key, row and version for each of the keys `$1`, in order.
-    pub fn read_keys(&self) -> String {
+    fn read_keys_and(&self, more: &str) -> String {
         let row = self.select(&self.row_text(), "k.key", "");
         let version = self.version_of("k.key");
-        format!("SELECT k.key, {row}, {version} FROM unnest($1::text[]) k(key)")
+        format!("SELECT k.key, {row}, {version}{more} FROM unnest($1::text[]) k(key)")
     }
 
-    /// The same for the first `$1` rows, or for those after the key `$2`.
+    /// The key, row and version for each of the keys `$1`, in order.
+    pub fn read_keys(&self) -> String {
+        self.read_keys_and("")
+    }
+
+    /// The same, and any original that the trigger kept: its columns' names and then its record.
+    pub fn read_changed(&self) -> String {
+        let kept = format!("rabl.originals o WHERE o.table_id = {}", self.id);
+        self.read_keys_and(&format!(
+            ", CASE WHEN EXISTS (SELECT FROM {kept})
+               THEN (SELECT o.columns || o.record FROM {kept} AND o.key = k.key) END"
+        ))
+    }
+
+    /// Like [`Self::read_keys`], for the first `$1` rows, or for those after the key `$2`.
     pub fn read_rows(&self, resuming: bool) -> String {
         let (key, row, rows) = (self.key_of("t"), self.row_text(), self.own_rows());
         let (version, order) = (self.version_of(&key), self.key_columns("t."));
@@ -217,13 +242,14 @@ impl Table {
         )
     }
 
-    fn returning(&self) -> String {
-        format!("RETURNING {}, {}", self.key_of("t"), self.row_text())
+    fn written(&self, read_back: bool) -> String {
+        let row = if read_back { &self.row_text() } else { "NULL::text" };
+        format!("{}, {row}", self.key_of("t"))
     }
 
-    /// This and the two below take the arrays of [`Self::given`], and return keys and rows as
-    /// stored. A key column that is not among `columns` comes from the key.
-    pub fn insert(&self, columns: &[&Column]) -> String {
+    /// This and the two below take the arrays of [`Self::given`], and return keys, with the rows as
+    /// stored if `read_back`. A key column that is not among `columns` comes from the key.
+    pub fn insert(&self, columns: &[&Column], read_back: bool) -> String {
         let (source, mut values) = self.given(columns);
         let mut targets = columns.to_vec();
         for (index, part) in self.key.iter().enumerate() {
@@ -235,26 +261,27 @@ impl Table {
         }
         format!(
             "INSERT INTO {} AS t ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {source}
-             ON CONFLICT ({}) DO NOTHING {}",
+             ON CONFLICT ({}) DO NOTHING RETURNING {}",
             self.name,
             list(targets, Column::quoted),
             values.join(", "),
             self.key_columns(""),
-            self.returning()
+            self.written(read_back)
         )
     }
 
-    pub fn update(&self, columns: &[&Column]) -> String {
+    pub fn update(&self, columns: &[&Column], read_back: bool) -> String {
         let (source, values) = self.given(columns);
         let (rows, found) = (self.own_rows(), self.has_key("k.key"));
         let settable = columns.iter().zip(values).filter(|(column, _)| !column.fixed);
         let changes = list(settable, |(column, value)| format!("{} = {value}", column.quoted()));
-        if changes.is_empty() {
-            let (key, row) = (self.key_of("t"), self.row_text());
-            return format!("SELECT {key}, {row} FROM {rows} t, {source} WHERE {found}");
+        let written = self.written(read_back);
+        match changes.is_empty() {
+            true => format!("SELECT {written} FROM {rows} t, {source} WHERE {found}"),
+            false => format!(
+                "UPDATE {rows} t SET {changes} FROM {source} WHERE {found} RETURNING {written}"
+            ),
         }
-        let returning = self.returning();
-        format!("UPDATE {rows} t SET {changes} FROM {source} WHERE {found} {returning}")
     }
 
     pub fn delete(&self) -> String {

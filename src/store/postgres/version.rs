@@ -99,17 +99,28 @@ impl Author {
         *self = Self::new(self.site.clone());
     }
 
-    /// The object after a local write that left `row`, or deleted it.
+    /// The object after a local write that left `row`, or deleted it. `original` is what it
+    /// replaced, if that had no version yet: a peer that holds the same row has lost nothing.
     pub fn write(
         &self,
         id: ObjectId,
         version: Option<&[u8]>,
+        original: Option<Content>,
         row: Option<Content>,
         time_us: u64,
     ) -> Result<Object, StoreError> {
         let (mut object, _) = load(id, version)?;
+        if let Some(original) = original.filter(|_| version.is_none()) {
+            self.take_in(&mut object, original);
+        }
         self.supersede(&mut object, &self.actor, row, time_us);
         Ok(object)
+    }
+
+    /// The content is its own actor, so sites that start from the same rows agree.
+    fn take_in(&self, object: &mut Object, row: Content) {
+        let actor = Name::new(xxh3_64(&row.value).to_le_bytes());
+        self.supersede(object, &actor, Some(row), 0);
     }
 
     fn supersede(&self, object: &mut Object, actor: &Name, content: Option<Content>, time_us: u64) {
@@ -145,9 +156,7 @@ impl Author {
         // loses to any write that was seen.
         let standing = match (object.siblings.last_mut(), versioned) {
             (None, _) => {
-                // The content is its own actor, so sites that start from the same rows agree.
-                let actor = Name::new(actual.hash.to_le_bytes());
-                self.supersede(&mut object, &actor, Some(row), 0);
+                self.take_in(&mut object, row);
                 Standing::TakenIn
             }
             (Some(winner), Some(versioned)) if versioned == actual => {

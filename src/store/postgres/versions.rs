@@ -1,7 +1,7 @@
 //! Writes to `rabl.versions`, a set at a time.
 
 use super::{
-    connection::Connection,
+    connection::{CHUNK_ROWS, Connection, both},
     failure::Attempt,
     table::Table,
     version::{self, Fingerprint},
@@ -11,6 +11,7 @@ use crate::object::{Content, Object};
 /// Below this, the extra round trip of a `COPY` costs more than it saves.
 const FEWEST_TO_COPY: usize = 32;
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const COPY_TRAILER: &[u8] = b"\xff\xff";
 
 struct Pending {
     table: i32,
@@ -54,25 +55,27 @@ impl Versions {
         });
     }
 
-    pub async fn write(self, db: &mut Connection) -> Attempt<()> {
+    /// Takes one round trip, so it can be the first of [`both`].
+    pub async fn write(self, db: &Connection) -> Attempt<()> {
         let insert = "INSERT INTO rabl.versions (table_id, deleted, key, version)
             SELECT * FROM unnest($1::int[], $2::bool[], $3::text[], $4::bytea[])";
-        if self.first.len() >= FEWEST_TO_COPY {
-            let copy =
-                "COPY rabl.versions (table_id, deleted, key, version) FROM STDIN (FORMAT binary)";
-            db.copy_in(copy, copy_data(&self.first).into()).await?;
-        } else {
-            send(db, insert, &self.first).await?;
-        }
+        let copy =
+            "COPY rabl.versions (table_id, deleted, key, version) FROM STDIN (FORMAT binary)";
+        let first = async {
+            match self.first.len() >= FEWEST_TO_COPY {
+                true => db.copy_in(copy, copy_data(&self.first).map(Ok)).await,
+                false => send(db, insert, &self.first).await,
+            }
+        };
         let upsert = format!(
             "{insert} ON CONFLICT (table_id, key)
              DO UPDATE SET deleted = excluded.deleted, version = excluded.version"
         );
-        send(db, &upsert, &self.later).await
+        both(first, send(db, &upsert, &self.later)).await.map(drop)
     }
 }
 
-async fn send(db: &mut Connection, sql: &str, rows: &[Pending]) -> Attempt<()> {
+async fn send(db: &Connection, sql: &str, rows: &[Pending]) -> Attempt<()> {
     if !rows.is_empty() {
         let tables: Vec<i32> = rows.iter().map(|row| row.table).collect();
         let deleted: Vec<bool> = rows.iter().map(|row| row.deleted).collect();
@@ -83,8 +86,13 @@ async fn send(db: &mut Connection, sql: &str, rows: &[Pending]) -> Attempt<()> {
     Ok(())
 }
 
-fn copy_data(rows: &[Pending]) -> Vec<u8> {
-    let mut data = COPY_HEADER.to_vec();
+fn copy_data(rows: &[Pending]) -> impl Iterator<Item = Vec<u8>> {
+    let [header, trailer] = [COPY_HEADER, COPY_TRAILER].map(|bytes| [bytes.to_vec()].into_iter());
+    header.chain(rows.chunks(CHUNK_ROWS).map(copy_rows)).chain(trailer)
+}
+
+fn copy_rows(rows: &[Pending]) -> Vec<u8> {
+    let mut data = Vec::with_capacity(rows.len() * 128);
     for row in rows {
         let fields: [&[u8]; 4] =
             [&row.table.to_be_bytes(), &[row.deleted.into()], row.key.as_bytes(), &row.version];
@@ -94,6 +102,5 @@ fn copy_data(rows: &[Pending]) -> Vec<u8> {
             data.extend(field);
         }
     }
-    data.extend((-1i16).to_be_bytes());
     data
 }

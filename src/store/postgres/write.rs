@@ -9,6 +9,7 @@ use futures_util::TryStreamExt;
 
 use super::{
     connection::Connection,
+    deadlock,
     failure::{Attempt, Failure},
     row::{self, Cell},
     table::{Column, Table},
@@ -29,9 +30,11 @@ pub struct RowWrite<'a> {
     pub action: Action,
     pub key: &'a str,
     pub cells: Vec<Cell<'a>>,
+    /// It will be stored just as it is, so it need not be read back.
+    pub sure: bool,
 }
 
-/// What each written row now holds, by key.
+/// What each row that was read back now holds, by key.
 pub type Stored = HashMap<String, Fingerprint>;
 
 /// Writes all the rows, or fails.
@@ -45,24 +48,29 @@ pub async fn write_all(db: &Connection, table: &Table, rows: &[&RowWrite<'_>]) -
     for ((action, _), rows) in alike {
         let (columns, arrays) = arrays(table, &rows);
         if action <= Action::Replace {
+            deadlock::avoid(db).await?;
             let deleted = db.stream_replanned(&table.delete(), &arrays[..1]).await?;
             pin!(deleted).try_next().await?;
         }
+        let read_back = !rows.iter().all(|row| row.sure);
         let sql = match action {
             Action::Delete => continue,
-            Action::Update => table.update(&columns),
-            Action::Insert | Action::Replace => table.insert(&columns),
+            Action::Update => table.update(&columns, read_back),
+            Action::Insert | Action::Replace => table.insert(&columns, read_back),
         };
         let mut awaited: HashMap<&str, &RowWrite> =
             rows.iter().map(|&row| (row.key, row)).collect();
+        deadlock::avoid(db).await?;
         let mut returned = pin!(db.stream_replanned(&sql, &arrays).await?);
         while let Some(returned) = returned.try_next().await? {
-            let (key, record): (&str, &str) = (returned.get(0), returned.get(1));
+            let (key, record): (&str, Option<&str>) = (returned.get(0), returned.get(1));
             let sent = awaited.remove(key).ok_or_else(|| {
                 Failure::Row(format!("its columns make the key {key:?} here; the primary key must be the same at every site"))
             })?;
-            check_unaltered(table, sent, record)?;
-            stored.insert(key.into(), Fingerprint::of(table, &row::content(table, record)));
+            if let Some(record) = record {
+                check_unaltered(table, sent, record)?;
+                stored.insert(key.into(), Fingerprint::of(table, &row::content(table, record)));
+            }
         }
         if !awaited.is_empty() {
             // Most likely a local writer has just inserted one of these keys.
@@ -136,6 +144,7 @@ pub async fn write_each(
             action: if is_whole_update(row) { Action::Replace } else { row.action },
             key: row.key,
             cells: row.cells.clone(),
+            sure: row.sure,
         })
         .collect();
     if failed.len() > 1

@@ -1,4 +1,4 @@
--- What rabl keeps in a database, format 1. `add-hook` adds a trigger function for each table.
+-- What rabl keeps in a database. Later files build on this one, and trigger.rs adds the functions.
 
 CREATE TABLE rabl.format AS SELECT 1 AS version;
 
