@@ -53,6 +53,9 @@ impl<'a> Connection<'a> {
 
     pub async fn put(&mut self, objects: &Objects, number: u64) -> Result<()> {
         self.begin("PUT", objects.key(number))?;
+        if objects.is_indexed {
+            write!(self.request, "x-riak-index-number_int: {number}\r\n")?;
+        }
         let value = objects.value(number);
         write!(
             self.request,

@@ -1,6 +1,7 @@
 //! Measures replication from outside, over HTTP. `bin/bench` runs it, and docs/performance.md
 //! explains its figures.
 
+mod calls;
 mod drive;
 mod feed;
 mod http;
@@ -47,7 +48,7 @@ struct Options {
     /// CouchDB's start script; if empty, rabl runs alone
     #[arg(long, env = "COUCHDB", value_name = "FILE", default_value = "")]
     couchdb: String,
-    /// How many objects `full` and `repair` store first
+    /// How many objects `full`, `repair` and `calls` store first
     #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u64).range(1..))]
     stored: u64,
     /// Their size in bytes
@@ -84,6 +85,8 @@ enum Measure {
     Full,
     /// rabl alone: seeding, verify, sync and dump with many objects stored
     Repair,
+    /// rabl alone: each command and query, with 100 objects stored and with many
+    Calls,
     /// rabl alone: a backlog through a tail and each kind of target
     Feed,
     /// rabl alone: the live rate beside 100 stalled or idle tails
@@ -125,6 +128,7 @@ fn round(options: &Options, report: &mut Report) -> Result<()> {
             Measure::Idle => scenarios::idle(meter)?,
             Measure::Full => scenarios::full(meter, options.stored, options.stored_size as usize)?,
             Measure::Repair => repair::repair(meter, options.stored, options.stored_size as usize)?,
+            Measure::Calls => calls::calls(meter, options.stored, options.stored_size as usize)?,
             Measure::Feed => feed::backlog(meter)?,
             Measure::Readers => feed::readers(meter)?,
             Measure::Latency | Measure::Drain | Measure::Live | Measure::Nhs => {}

@@ -9,11 +9,10 @@ use crate::{
     drive::{self, CONNECTIONS, Load},
     measures::Meter,
     support::{Broker, Proxy, Site, link, noise},
-    systems::{Rabl, System},
+    systems::{BUCKET, Rabl, System},
     workload::{Kind, Objects},
 };
 
-const BUCKET: &str = "bench";
 const DIFFERENCES: u64 = 100;
 /// A longer backlog could outgrow the change log, and be synced instead of drained.
 const LONGEST_BACKLOG: u64 = 1_000_000;

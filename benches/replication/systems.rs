@@ -11,7 +11,7 @@ use crate::{
     support::{self, Process, Site},
 };
 
-const BUCKET: &str = "bench";
+pub const BUCKET: &str = "bench";
 
 pub trait System {
     /// The source and the sink.

@@ -27,6 +27,7 @@ pub struct Objects {
     pool: &'static [u8],
     seed: u64,
     distinct_keys: u64,
+    pub is_indexed: bool,
 }
 
 impl Objects {
@@ -46,12 +47,18 @@ impl Objects {
             },
             seed: fastrand::u64(..),
             distinct_keys: u64::MAX,
+            is_indexed: false,
         }
     }
 
     /// Makes the series write new values over the same few keys.
     pub fn over_keys(self, distinct_keys: u64) -> Self {
         Self { distinct_keys, ..self }
+    }
+
+    /// Makes each object's number a term of the index `number_int`.
+    pub fn indexed(self) -> Self {
+        Self { is_indexed: true, ..self }
     }
 
     pub fn key(&self, number: u64) -> u64 {
