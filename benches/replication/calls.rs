@@ -71,7 +71,7 @@ pub fn calls(meter: &mut Meter, many_objects: u64, size: usize) -> Result<()> {
         for (name, path) in QUERIES {
             time(name, &|| get(site.http(Method::GET, &format!("/buckets{path}"))))?;
         }
-        for path in ["/", "/api/status", "/metrics"] {
+        for path in ["/", "/api/status", "/api/history", "/metrics"] {
             time(&format!("admin {path}"), &|| get(site.admin(Method::GET, path)))?;
         }
         for command in COMMANDS {

@@ -40,10 +40,13 @@ pub fn wan(meter: &mut Meter) -> Result<()> {
     let far_drain = meter.drain("80 ms drain", &far, KIB_OF_JSON, backlog)?;
     meter.record("80 ms drain, % of loopback", 100.0 * far_drain / drain);
 
+    let [lone, load, probes] = [KIB_OF_JSON; 3].map(Objects::new);
+    let (ends, pause) = (far.endpoints()?, Duration::from_micros(1));
+    let lags = drive::run(drive::time_single_writes(&ends, &lone, meter.duration, pause))?;
+    meter.percentiles("80 ms lag of lone writes", &lags);
+
     let half_load = Load { per_second: Some(live / 2.0), ..Load::lasting(meter.duration) };
-    let (ends, began) = (far.endpoints()?, Instant::now());
-    let [load, probes] = [KIB_OF_JSON; 2].map(Objects::new);
-    let pause = Duration::from_micros(1);
+    let began = Instant::now();
     let lags = drive::run(async {
         let (count, lags) = tokio::try_join!(
             drive::write(&ends[0], &load, half_load),

@@ -12,7 +12,7 @@ use crate::wire::{Body, OVERHEAD_BYTES, Piece, Receipt, Transmission};
 const MAX_PARCELS: usize = 1024;
 /// A message costs far more than an object, so a busy link lets writes pile up. The pause grows
 /// with the last parcel, as spare CPU shrinks, and with the parcels under way on a long link.
-const PAUSE_PER_OBJECT_US: u64 = 50;
+const PAUSE_PER_OBJECT_US: u64 = 100;
 const PAUSE_PER_PARCEL_US: u64 = 25;
 const LONGEST_PAUSE_US: u64 = 4_000;
 const PROBE_AFTER_US: u64 = 1_000_000;
