@@ -9,7 +9,7 @@ use crate::{
     drive::{self, CONNECTIONS, Load},
     measures::Meter,
     support::{Site, try_send},
-    systems::{BUCKET, Rabl, System},
+    systems::{Rabl, System},
     workload::{Kind, Objects},
 };
 
