@@ -101,3 +101,17 @@ fn a_write_that_races_the_apply_on_a_one_way_link_is_never_a_silent_loser() {
     concurrent.retain(|key| !losers.contains(&(key.clone(), "london".into())));
     assert_eq!(concurrent, [""; 0], "these keys lost a write unlogged");
 }
+
+#[test]
+#[ignore = "needs Riak"]
+fn a_loser_is_logged_even_if_both_writes_together_pass_riaks_size_limit() {
+    let pair = Pair::start();
+    let bucket = pair.bucket();
+    pair.apart(|| {
+        pair.london.first().put(&bucket, "heavy", "l".repeat(26 << 20));
+        pair.paris.first().put(&bucket, "heavy", "p".repeat(26 << 20));
+    });
+    let is_londons = |(key, value): &(String, String)| key == "heavy" && value.starts_with('l');
+    assert!(losers(&pair.london).iter().any(is_londons));
+    assert_eq!(pair.london.first().get(&bucket, "heavy").unwrap()[0], b'p');
+}

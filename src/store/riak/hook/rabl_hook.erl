@@ -26,6 +26,7 @@
 -type asker() :: {pid(), reference()}.
 -type bucket() :: binary() | {binary(), binary()}.
 -type vnode() :: {Partition :: non_neg_integer(), node()}.
+-type answer() :: {vnode(), stored | {ok, object()} | {refused | error, term()}}.
 -type position() :: {Segment :: non_neg_integer(), Offset :: non_neg_integer()}.
 
 -record(spool, {
@@ -308,103 +309,111 @@ handle(<<"rotate">>, [], _) ->
 merge(Props, Objects) ->
     Up = up_nodes(),
     Places = [replicas(id(Object), Props, Up) || Object <- Objects],
+    OneWinner = proplists:get_value(allow_mult, Props) =:= false,
+    %% A fallback would later hand its copy home, and Riak would drop the loser there unseen.
+    Homeless = [Roles || {_, Roles} <- Places, lists:usort(Roles) =:= [fallback]],
+    OneWinner andalso Homeless =/= [] andalso throw(all_primaries_down),
     Puts = lists:zip(Objects, [Vnodes || {Vnodes, _} <- Places]),
-    Options = [{returnbody, {allow_mult, false} =:= lists:keyfind(allow_mult, 1, Props)}],
-    Answers = hand_over(Puts, [{allow_mult, true} | Props], Options),
-    ok = keep_winners(Props, [
-        {Merged, [lists:keyfind(Partition, 1, Vnodes)]}
-     || {{_, Vnodes}, Heard} <- lists:zip(Puts, Answers), {contested, Partition, Merged} <- Heard
-    ]),
+    Answers = hand_over(Puts, [{allow_mult, true} | Props], [{returnbody, OneWinner}]),
     Everywhere = lists:duplicate(proplists:get_value(n_val, Props), primary),
     Judge = fun(Object, {_, Roles}, Heard) ->
-        Refusals = [Why || {refused, Why} <- Heard],
+        Refusals = [Why || {_, {refused, Why}} <- Heard],
+        Outcome = outcome(keep_winners(Props, Heard)),
         case Roles =:= Everywhere andalso length(Heard) =:= length(Roles) andalso Refusals =:= [] of
-            true -> stored;
-            false -> async(fun() -> put_as_is(Object, Refusals) end)
+            true -> Outcome;
+            false -> async(fun() -> put_as_is(Object, Props, Refusals, Outcome) end)
         end
     end,
-    lists:zipwith(fun outcome/2, lists:zipwith3(Judge, Objects, Places, Answers), Answers).
+    [
+        if
+            is_reference(Judged) -> must(await(Judged));
+            true -> Judged
+        end
+     || Judged <- lists:zipwith3(Judge, Objects, Places, Answers)
+    ].
 
--spec outcome(stored | reference(), list()) -> binary().
-outcome(stored, Heard) ->
-    case lists:keymember(contested, 1, Heard) of
-        true -> <<"contested">>;
-        false -> <<"ok">>
-    end;
-outcome(Put, Heard) ->
-    case must(await(Put)) of
-        ok -> outcome(stored, Heard);
-        Why -> text(Why)
-    end.
+-spec outcome(WasContested :: boolean()) -> binary().
+outcome(true) -> <<"contested">>;
+outcome(false) -> <<"ok">>.
 
-%% Spools each conflict for rabld's conflict log, and only then lets its replica drop the losers.
+%% Spools the copies that have siblings, and only then lets their replicas drop the losers.
 %% A replica chooses only when a merge changes something, so it is given one more sure loser.
--spec keep_winners(proplists:proplist(), [{object(), [vnode()]}]) -> ok.
-keep_winners(Props, Contested) ->
-    Distinct = lists:usort([encode(Merged) || {Merged, _} <- Contested]),
-    lists:foreach(fun(Encoded) -> append([?CONTESTED, Encoded]) end, Distinct),
-    Oldest = {dict:from_list([{<<"X-Riak-Last-Modified">>, {0, 0, 0}}]), <<>>},
-    Puts = [
-        {riak_object:set_contents(Merged, [Oldest | riak_object:get_contents(Merged)]), Vnodes}
-     || {Merged, Vnodes} <- Contested
-    ],
-    case lists:usort(hand_over(Puts, Props, [])) -- [[stored]] of
-        [] -> ok;
-        Failures -> throw({replica_kept_siblings, Failures})
-    end.
+-spec keep_winners(proplists:proplist(), [answer()]) -> WasContested :: boolean().
+keep_winners(Props, Heard) ->
+    Contested = [{Copy, Vnode} || {Vnode, {ok, Copy}} <- Heard, riak_object:value_count(Copy) > 1],
+    Contested =/= [] andalso
+        begin
+            spool_contested([Copy || {Copy, _} <- Contested]),
+            Oldest = {dict:from_list([{<<"X-Riak-Last-Modified">>, {0, 0, 0}}]), <<>>},
+            Puts = [
+                {riak_object:set_contents(Copy, [Oldest | riak_object:get_contents(Copy)]), [Vnode]}
+             || {Copy, Vnode} <- Contested
+            ],
+            Stored = [Vnode || [{Vnode, stored}] <- hand_over(Puts, Props, [])],
+            length(Stored) =:= length(Puts) orelse throw(a_replica_kept_its_siblings)
+        end.
+
+%% For rabld's conflict log.
+-spec spool_contested([object()]) -> ok.
+spool_contested(Objects) ->
+    Distinct = lists:usort(lists:map(fun encode/1, Objects)),
+    lists:foreach(fun(Encoded) -> append([?CONTESTED, Encoded]) end, Distinct).
 
 %% What the vnodes of each object answered.
--spec hand_over([{object() | unreadable, [vnode()]}], proplists:proplist(), list()) -> [list()].
+-spec hand_over([{object() | unreadable, [vnode()]}], proplists:proplist(), list()) -> [[answer()]].
 hand_over(Puts, Props, Given) ->
     Sync = [{sync_on_write, all} || {sync_on_write, When} <- Props, lists:member(When, ?SYNCED)],
     {Options, Now} = {[{bucket_props, Props} | Given ++ Sync], riak_core_util:moment()},
-    Send = fun
-        ({_, []}) ->
-            none;
-        ({Object, Vnodes}) ->
-            Tag = erlang:unique_integer([positive]),
-            Request = riak_kv_requests:new_put_request(id(Object), Object, Tag, Now, Options),
-            riak_core_vnode_master:command(Vnodes, Request, {raw, Tag, self()}, riak_kv_vnode_master),
-            Tag
-    end,
-    Tags = lists:map(Send, Puts),
-    Answers = answers(lists:sum([length(Vnodes) || {_, Vnodes} <- Puts]), #{}),
-    [maps:get(Tag, Answers, []) || Tag <- Tags].
+    ask_vnodes(Puts, fun(Object, Vnodes, Tag) ->
+        Request = riak_kv_requests:new_put_request(id(Object), Object, Tag, Now, Options),
+        riak_core_vnode_master:command(Vnodes, Request, {raw, Tag, self()}, riak_kv_vnode_master)
+    end).
 
--spec put_as_is(object() | unreadable, list()) -> ok | term().
-put_as_is(unreadable, _) ->
-    unreadable;
-put_as_is(Object, Refusals) ->
+-spec put_as_is(object() | unreadable, proplists:proplist(), list(), binary()) -> binary().
+put_as_is(unreadable, _, _, _) ->
+    <<"unreadable">>;
+put_as_is(Object, Props, Refusals, Outcome) ->
+    WasContested = proplists:get_value(allow_mult, Props) =:= false andalso spool_if_contested(Object, Props),
     case riak_client:put(Object, [{timeout, ?TIMEOUT_MS} | ?AS_IS], client()) of
-        ok -> ok;
-        {error, Why} -> [Why | lists:usort(Refusals)]
+        ok -> outcome(WasContested orelse Outcome =:= outcome(true));
+        {error, Why} -> text([Why | lists:usort(Refusals)])
     end.
 
-%% Asks the replicas themselves, because Riak's own get hides tombstones.
+%% For a replica that was silent, or found both writes together too large: Riak's put drops a loser unseen.
+-spec spool_if_contested(object(), proplists:proplist()) -> boolean().
+spool_if_contested(Object, Props) ->
+    [Heard] = copies([id(Object)], Props),
+    _ = keep_winners(Props, Heard),
+    Merged = riak_object:reconcile([Object | [Copy || {_, {ok, Copy}} <- Heard]], true),
+    riak_object:value_count(Merged) > 1 andalso spool_contested([Merged]) =:= ok.
+
 -spec read(bucket(), proplists:proplist() | no_type, [binary()]) -> [binary()].
 read(_, no_type, Keys) ->
     [<<>> || _ <- Keys];
 read(Bucket, Props, Keys) ->
+    Resolve = fun
+        ([]) -> <<>>;
+        (Copies) -> encode(riak_object:reconcile(Copies, proplists:get_value(allow_mult, Props)))
+    end,
+    [Resolve([Copy || {_, {ok, Copy}} <- Heard]) || Heard <- copies([{Bucket, Key} || Key <- Keys], Props)].
+
+%% Asks the replicas themselves, because Riak's own get hides tombstones.
+-spec copies([{bucket(), binary()}], proplists:proplist()) -> [[answer()]].
+copies(Ids, Props) ->
     Up = up_nodes(),
-    Ask = fun(Key) ->
-        {Vnodes, Roles} = replicas({Bucket, Key}, Props, Up),
+    Place = fun(Id) ->
+        {Vnodes, Roles} = replicas(Id, Props, Up),
         lists:member(primary, Roles) orelse throw(all_primaries_down),
-        riak_kv_vnode:get(Vnodes, {Bucket, Key}, 0, {raw, Key, self()}),
-        length(Vnodes)
+        {Id, Vnodes}
     end,
-    Asked = lists:map(Ask, Keys),
-    Answers = answers(lists:sum(Asked), #{}),
-    Resolve = fun(Key, Count) ->
-        Heard = maps:get(Key, Answers, []),
-        Copies = [Copy || {ok, Copy} <- Heard],
-        Absent = [Answer || {error, notfound} = Answer <- Heard],
-        2 * length(Copies ++ Absent) > Count orelse throw({too_few_replicas_answered, length(Heard)}),
-        case Copies of
-            [] -> <<>>;
-            _ -> encode(riak_object:reconcile(Copies, proplists:get_value(allow_mult, Props)))
-        end
+    Gets = lists:map(Place, Ids),
+    Get = fun(Id, Vnodes, Tag) -> riak_kv_vnode:get(Vnodes, Id, Tag, {raw, Tag, self()}) end,
+    Check = fun({_, Vnodes}, Heard) ->
+        Sound = [ok || {_, {Kind, What}} <- Heard, Kind =:= ok orelse What =:= notfound],
+        2 * length(Sound) > length(Vnodes) orelse throw({too_few_replicas_answered, length(Sound)}),
+        Heard
     end,
-    lists:zipwith(Resolve, Keys, Asked).
+    lists:zipwith(Check, Gets, ask_vnodes(Gets, Get)).
 
 -spec replicas({bucket(), binary()} | unreadable, proplists:proplist(), [node()]) ->
     {[vnode()], [primary | fallback]}.
@@ -414,26 +423,34 @@ replicas(Id, Props, Up) ->
     Hash = riak_core_util:chash_key(Id, Props),
     lists:unzip(riak_core_apl:get_apl_ann(Hash, proplists:get_value(n_val, Props), Up)).
 
-%% What the vnodes say, by the tag of each request, until all have spoken or the rest stay silent.
--spec answers(non_neg_integer(), Answers) -> Answers when Answers :: #{term() => list()}.
-answers(0, Answers) ->
+%% Sends each item to its vnodes, and waits until all have answered or the rest stay silent.
+-spec ask_vnodes([{Item, [vnode()]}], fun((Item, [vnode()], pos_integer()) -> term())) -> [[answer()]].
+ask_vnodes(Requests, Send) ->
+    Tagged = [{erlang:unique_integer([positive]), Item, Vnodes} || {Item, Vnodes} <- Requests],
+    _ = [Send(Item, Vnodes, Tag) || {Tag, Item, [_ | _] = Vnodes} <- Tagged],
+    Due = [{{Tag, Partition}, Vnode} || {Tag, _, Vnodes} <- Tagged, {Partition, _} = Vnode <- Vnodes],
+    Answers = answers(maps:from_list(Due), #{}),
+    [maps:get(Tag, Answers, []) || {Tag, _, _} <- Tagged].
+
+%% During a handoff a partition answers twice, and its first answer counts.
+-spec answers(#{{pos_integer(), non_neg_integer()} => vnode()}, Answers) -> Answers when
+    Answers :: #{pos_integer() => [answer()]}.
+answers(Due, Answers) when map_size(Due) =:= 0 ->
     Answers;
 answers(Due, Answers) ->
-    Add = fun(Tag, Answer) -> Answers#{Tag => [Answer | maps:get(Tag, Answers, [])]} end,
+    Add = fun(Tag, Partition, Answer) ->
+        case maps:take({Tag, Partition}, Due) of
+            {Vnode, Rest} -> answers(Rest, Answers#{Tag => [{Vnode, Answer} | maps:get(Tag, Answers, [])]});
+            error -> answers(Due, Answers)
+        end
+    end,
     receive
         {_, {w, _, _}} -> answers(Due, Answers);
-        {Tag, {dw, _, _}} -> answers(Due - 1, Add(Tag, stored));
-        {Tag, {dw, Partition, Merged, _}} -> answers(Due - 1, Add(Tag, held(Partition, Merged)));
-        {Tag, {fail, _, Why}} -> answers(Due - 1, Add(Tag, {refused, Why}));
-        {Tag, {r, Result, _, _}} -> answers(Due - 1, Add(Tag, Result))
+        {Tag, {dw, Partition, _}} -> Add(Tag, Partition, stored);
+        {Tag, {dw, Partition, Copy, _}} -> Add(Tag, Partition, {ok, Copy});
+        {Tag, {fail, Partition, Why}} -> Add(Tag, Partition, {refused, Why});
+        {Tag, {r, Result, Partition, _}} -> Add(Tag, Partition, Result)
     after ?SLOW_REPLICA_MS -> Answers
-    end.
-
--spec held(non_neg_integer(), object()) -> stored | {contested, non_neg_integer(), object()}.
-held(Partition, Merged) ->
-    case riak_object:value_count(Merged) of
-        1 -> stored;
-        _ -> {contested, Partition, Merged}
     end.
 
 -spec stream_keys(term(), gen_tcp:socket()) -> [].
