@@ -36,7 +36,7 @@ impl Peer {
             let floor = self.local.log.extent().floor.offset;
             // Raises `changed` too, for whoever waits on a silence or a refusal to time out.
             let unread = self.update(|state| {
-                state.deferred.front().map_or(state.read_through, |offsets| offsets.start)
+                state.deferred.front().map_or(state.read_through, |first| first.offsets.start)
             });
             if self.config.direction.sends() && unread < floor {
                 self.fall_off_the_log();

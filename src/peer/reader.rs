@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::{
     Peer,
-    state::{Note, report},
+    state::{Deferred, Note, report},
 };
 use crate::{
     clock::steady_us,
@@ -34,9 +34,12 @@ const MAX_DEFERRED: usize = 65_536;
 /// Below this, handing work to another thread costs more than doing it.
 pub(super) const INLINE_BYTES: usize = 256 << 10;
 
+/// Keys that were found to have grown large, and how far a deferred entry stands for their changes.
+type Grown = HashMap<ObjectId, u64>;
+
 impl Peer {
     pub(super) async fn read_live(self: Arc<Self>) {
-        let (mut page, mut page_after) = (Vec::new(), 0);
+        let (mut page, mut page_after, mut grown) = (Vec::new(), 0, Grown::new());
         let mut log = self.local.log.watch();
         let mut retry = Retry::default();
         loop {
@@ -57,8 +60,9 @@ impl Peer {
                 if taken >= page.len() {
                     (page, page_after, taken) =
                         (self.local.log.read(after, PAGE_BYTES).await?, after, 0);
+                    grown.retain(|_, through| *through > after);
                 }
-                if self.cut(after, &page[taken..]).await? == page.len() - taken {
+                if self.cut(after, &page[taken..], &mut grown).await? == page.len() - taken {
                     page.clear();
                 }
                 Ok(())
@@ -76,20 +80,21 @@ impl Peer {
             if self.state.lock().deferred.is_empty() {
                 fetched_at = HashMap::new();
             }
-            let offsets = self.until(|state| state.deferred.front().cloned()).await;
+            let first = self.until(|state| state.deferred.front().cloned()).await;
             self.room(Lane::Bulk).await;
-            let outcome = self.load_deferred(offsets, &mut fetched_at).await;
+            let outcome = self.load_deferred(first, &mut fetched_at).await;
             self.after_reading(outcome, &mut retry).await;
         }
     }
 
     /// Hands over the first parcels of `page`, and says how many entries that took.
-    async fn cut(&self, after: u64, page: &[Entry]) -> Result<usize> {
+    async fn cut(&self, after: u64, page: &[Entry], grown: &mut Grown) -> Result<usize> {
         // Sizes are estimates. The margin keeps nearly every parcel to one piece.
         let max_bytes = MAX_PARCEL_BYTES.min(self.piece_bytes() / 8 * 7);
         let (mut loading, mut start) = (FuturesOrdered::new(), 0);
         while start < page.len() && loading.len() < PARCELS_AT_ONCE {
-            let Selection { lane, entries, picked } = self.select(&page[start..], max_bytes);
+            let Selection { lane, entries, picked } =
+                self.select(after + start as u64, &page[start..], max_bytes, grown);
             let offsets = after + start as u64..after + (start + entries) as u64;
             let entries = &page[start..start + entries];
             start += entries.len();
@@ -113,7 +118,9 @@ impl Peer {
             match load.transpose()? {
                 // Its first object has grown too large for this lane.
                 Some(load) if load.offsets.is_empty() => {
-                    self.defer(offsets.start..offsets.start + 1);
+                    let through = self.local.log.head().offset;
+                    grown.extend(entries[0].change().map(|change| (change.id.clone(), through)));
+                    self.defer(Deferred { offsets: offsets.start..offsets.start + 1, through });
                     return Ok((offsets.start + 1 - after) as usize);
                 }
                 Some(load) => {
@@ -125,32 +132,33 @@ impl Peer {
                         return Ok(taken);
                     }
                 }
-                None if lane == Lane::Bulk => self.defer(offsets),
+                None if lane == Lane::Bulk => {
+                    self.defer(Deferred { through: offsets.end, offsets })
+                }
                 None => self.update(|state| state.pass(offsets)),
             }
         }
         Ok(start)
     }
 
-    /// Leaves an entry to the bulk reader.
-    fn defer(&self, offsets: Range<u64>) {
+    fn defer(&self, entry: Deferred) {
         self.update(|state| {
-            state.read_through = state.read_through.max(offsets.end);
-            state.deferred.push_back(offsets);
+            state.read_through = state.read_through.max(entry.offsets.end);
+            state.deferred.push_back(entry);
         });
     }
 
     async fn load_deferred(
         &self,
-        offsets: Range<u64>,
+        entry: Deferred,
         fetched_at: &mut HashMap<ObjectId, u64>,
     ) -> Result<()> {
+        let Deferred { offsets, through } = &entry;
         let head = self.local.log.head().offset;
         let page = self.local.log.read(offsets.start, 0).await?;
         let fetched = page.first().and_then(Entry::change).filter(|change| change.object.is_none());
         // The cursor cannot pass the parcel that holds the newer state, so this need not go too.
-        if fetched
-            .is_some_and(|change| fetched_at.get(&change.id).is_some_and(|at| *at >= offsets.end))
+        if fetched.is_some_and(|change| fetched_at.get(&change.id).is_some_and(|at| at >= through))
         {
             self.state.lock().sender.skip(offsets.clone());
         } else {
@@ -159,16 +167,17 @@ impl Peer {
                 fetched_at.insert(change.id.clone(), head);
             }
         }
-        self.update(|state| state.deferred.pop_front_if(|front| *front == offsets));
+        self.update(|state| state.deferred.pop_front_if(|front| *front == entry));
         Ok(())
     }
 
-    fn select(&self, page: &[Entry], max_bytes: usize) -> Selection {
-        let candidates = page.iter().map(|entry| Candidate {
+    fn select(&self, after: u64, page: &[Entry], max_bytes: usize, grown: &Grown) -> Selection {
+        let candidates = page.iter().zip(after..).map(|(entry, before)| Candidate {
             id: entry
                 .to_replicate()
                 .map(|change| &change.id)
-                .filter(|id| self.config.filter.allows(id)),
+                .filter(|id| self.config.filter.allows(id))
+                .filter(|id| grown.get(id).is_none_or(|through| *through <= before)),
             size: entry.size(),
             joined: entry.is_joined(),
         });
@@ -288,8 +297,8 @@ impl Peer {
             state.ledger.owe(None, REASON);
             state.fell_off = true;
             state.last_send_error = Some(REASON.into());
-            for offsets in std::mem::take(&mut state.deferred) {
-                state.sender.skip(offsets);
+            for entry in std::mem::take(&mut state.deferred) {
+                state.sender.skip(entry.offsets);
             }
             state.pass(state.read_through..head);
         });

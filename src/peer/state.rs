@@ -50,7 +50,7 @@ pub(super) struct State {
     /// The log up to here is with the sender, or in `deferred`.
     pub read_through: u64,
     /// Offsets of large changes that wait for the bulk lane.
-    pub deferred: VecDeque<Range<u64>>,
+    pub deferred: VecDeque<Deferred>,
     /// A window left by an earlier run may still be queued. Nothing is added to it until the queue
     /// is seen empty or the peer is seen taking from it, so restarts cannot fill the broker.
     pub primed: bool,
@@ -156,4 +156,12 @@ pub(super) fn report(
     }
     *latest = Some(error.clone());
     *current = Some(error);
+}
+
+/// A log entry that waits for the bulk lane.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Deferred {
+    pub offsets: Range<u64>,
+    /// It stands for all of its key's changes up to here.
+    pub through: u64,
 }

@@ -114,7 +114,7 @@ fn a_value_that_grew_while_its_peer_was_away_does_not_hold_small_ones_up() {
     london.ctl(&["stop"]).ok();
     let large = noise(1, 16 << 20);
     london.put("load", "before", "small");
-    london.put("load", "grown", "small");
+    (0..200).for_each(|_| london.put("load", "grown", "small"));
     london.put("load", "grown", &large);
     london.put("load", "after", "small");
     // A restart leaves the log with keys alone.
@@ -125,4 +125,5 @@ fn a_value_that_grew_while_its_peer_was_away_does_not_hold_small_ones_up() {
     london.ctl(&["bandwidth", &paris.name, "off"]).ok();
     london.wait();
     assert!(paris.get("load", "grown") == Some(large));
+    assert_eq!(paris.stat("consume"), 3, "the large value went once");
 }
