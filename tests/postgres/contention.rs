@@ -235,3 +235,19 @@ fn a_first_copy_does_not_undo_a_delete_that_has_yet_to_be_captured() {
     paris.send_to(&london);
     london.assert_same(&paris, "items");
 }
+
+#[test]
+fn an_update_that_a_replica_trigger_would_alter_is_parked() {
+    let (london, paris) = pair(ITEMS, &["items"]);
+    london.db.run("INSERT INTO items VALUES (1, 'a')");
+    london.send_to(&paris);
+    paris.db.run(
+        "CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN NEW.name := upper(NEW.name); RETURN NEW; END';
+         CREATE TRIGGER shout BEFORE UPDATE ON items FOR EACH ROW EXECUTE FUNCTION shout();
+         ALTER TABLE items ENABLE ALWAYS TRIGGER shout",
+    );
+    london.db.run("UPDATE items SET name = 'b'");
+    assert_eq!(paris.apply(london.changes()).len(), 1);
+    assert_eq!(paris.db.run(LIST_ITEMS), "1a");
+}

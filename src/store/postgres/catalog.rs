@@ -17,11 +17,15 @@ pub const REGISTERED: &str = "rabl.tables r
     LEFT JOIN pg_namespace n ON n.nspname = r.schema_name::name
     LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = r.table_name::name";
 
-/// Text that changes whenever the definition of the table `c` does.
+/// Text that changes whenever the definition of the table `c` does. Its last words are there if a
+/// `BEFORE ... FOR EACH ROW` trigger can alter what is applied.
 pub const SIGNATURE: &str = "concat(c.oid,
     ARRAY(SELECT (attname, atttypid, atttypmod, attgenerated, attidentity) FROM pg_attribute
           WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
-    (SELECT indexrelid FROM pg_index WHERE indrelid = c.oid AND indisprimary))";
+    (SELECT indexrelid FROM pg_index WHERE indrelid = c.oid AND indisprimary),
+    (SELECT max(' fires on replicated rows') FROM pg_trigger
+     WHERE tgenabled IN ('A', 'R') AND NOT tgisinternal AND tgtype & 3 = 3
+       AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid)))))";
 
 /// The trigger function `p` of the entry `r`.
 pub const FUNCTION: &str = "pg_proc p
@@ -196,6 +200,7 @@ async fn describe(db: &Connection, bucket: &Bucket) -> Attempt<Table> {
         )));
     }
     columns.sort_by(|a, b| a.name.cmp(&b.name));
+    let signature: String = found.get(3);
     Ok(Table {
         id: register(db, schema, name).await?,
         bucket: bucket.clone(),
@@ -203,9 +208,9 @@ async fn describe(db: &Connection, bucket: &Bucket) -> Attempt<Table> {
         partitioned: kind == "p",
         oid,
         index_oid: described[0].get("indexrelid"),
-        signature: found.get(3),
         shape: shape_of(&columns),
-        opaque: described.iter().any(|row| row.get("opaque")),
+        opaque: described.iter().any(|row| row.get("opaque")) || signature.ends_with("rows"),
+        signature,
         columns,
         key,
     })

@@ -41,7 +41,7 @@ pub struct Table {
     pub key: Vec<KeyColumn>,
     /// A hash of the columns' names and types. Tables that share it store a row alike.
     pub shape: u32,
-    /// It has a domain or composite column, whose name does not tell its precision.
+    /// It may alter a row as it stores it: by a trigger, or by the precision of a domain or composite column.
     pub opaque: bool,
 }
 
