@@ -105,7 +105,7 @@ impl ChangeLog {
         };
         if let Some(lost @ 1..) = log.tidemark.offset().checked_sub(head.offset) {
             tracing::error!(
-                "the data directory has lost its last {lost} changes, as when its journal is damaged; a sync will restore those that a peer has"
+                "the data directory has lost {lost} or more of its last changes, as when its journal is damaged; a sync will restore those that a peer has"
             );
             log.append_gap(disk.db.batch(), None)?;
         }
