@@ -4,6 +4,7 @@ use std::{
     fs::DirBuilder,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use fjall::{
@@ -137,6 +138,18 @@ impl Disk {
         Ok(())
     }
 
+    /// Flushes a keyspace, even an idle one. fjall's own wait for that never ends if the flush fails.
+    pub(super) fn flush(&self, keyspace: &Keyspace) -> Result<()> {
+        touch(keyspace)?.rotate_memtable()?;
+        while keyspace.sealed_memtable_count() > 0 {
+            if self.needs_reopening() {
+                return Err(fjall::Error::Poisoned.into());
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(())
+    }
+
     /// After a failed write fjall takes no more until it is opened again.
     pub fn needs_reopening(&self) -> bool {
         matches!(self.db.persist(PersistMode::Buffer), Err(fjall::Error::Poisoned))
@@ -148,11 +161,6 @@ fn touch(keyspace: &Keyspace) -> Result<&Keyspace> {
     const UNUSED_KEY: [u8; 1] = [0];
     keyspace.remove(UNUSED_KEY)?;
     Ok(keyspace)
-}
-
-/// Flushes a keyspace, even an idle one.
-pub(super) fn flush(keyspace: &Keyspace) -> Result<()> {
-    Ok(touch(keyspace)?.rotate_memtable_and_wait()?)
 }
 
 fn small_keyspace(db: &Database, name: &str) -> Result<Keyspace> {

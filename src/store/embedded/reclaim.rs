@@ -18,7 +18,7 @@ use super::{
     tables::{SEPARATE_FROM_BYTES, Tables, is_damage, let_flushing_catch_up},
     writer::Writer,
 };
-use crate::store::{Disk, Result, blocking, disk::flush};
+use crate::store::{Disk, Result, blocking};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const MIN_DEAD_BYTES: u64 = 32 << 20;
@@ -70,14 +70,14 @@ async fn reclaim(disk: &Disk, keyspace: &Keyspace, writer: &Writer) -> Result<()
 
 async fn compact(disk: &Disk, keyspace: &Keyspace) -> Result<()> {
     disk.ensure_room(keyspace.disk_space().min(keyspace.approximate_len() as u64 * ENTRY_BYTES))?;
-    let keyspace = keyspace.clone();
+    let (disk, keyspace) = (disk.clone(), keyspace.clone());
     blocking(move || {
-        flush(&keyspace)?;
+        disk.flush(&keyspace)?;
         // The first finds the dead files, and the second drops them.
         keyspace.major_compact()?;
         keyspace.major_compact()?;
         // Dropped files are deleted only when a later write is flushed.
-        flush(&keyspace)
+        disk.flush(&keyspace)
     })
     .await
 }
