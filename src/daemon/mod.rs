@@ -125,6 +125,9 @@ impl Daemon {
                 );
             }
         }
+        if let Err(error) = self.local.log.set_tidemark() {
+            tracing::warn!("the end of the change log was not noted: {error}");
+        }
         tracing::info!("stopped");
         Ok(ending)
     }

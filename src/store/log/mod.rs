@@ -222,10 +222,14 @@ impl ChangeLog {
         Ok(Backlog::default())
     }
 
-    /// Notes how far the log has come, and drops what is no longer needed or no longer fits. Blocks.
+    /// Notes how far the log has come, so that a later start can tell if it has lost its end. Blocks.
+    pub fn set_tidemark(&self) -> Result<()> {
+        Ok(self.tidemark.set(self.extent().head.offset)?)
+    }
+
+    /// Drops what is no longer needed or no longer fits. Blocks.
     pub fn trim(&self, limits: &ChangeLogConfig) -> Result<()> {
         let Extent { floor, head } = self.extent();
-        self.tidemark.set(head.offset)?;
         let mut pins = self.pins.lock();
         pins.retain(|pin| pin.strong_count() > 0);
         let pinned =

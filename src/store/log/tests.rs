@@ -95,7 +95,7 @@ async fn a_journal_that_has_lost_its_end_is_a_gap() {
     let folder = tempfile::tempdir().unwrap();
     let local = open(folder.path());
     append(&local, 1..=9, Keep::Objects);
-    local.log.trim(&ChangeLogConfig::default()).unwrap();
+    local.log.set_tidemark().unwrap();
     let journal = local.disk.path().join("db/0.jnl");
     drop(local);
     let mut bytes = std::fs::read(&journal).unwrap();
