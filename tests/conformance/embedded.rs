@@ -308,3 +308,23 @@ async fn pieces_that_await_removal_go_at_the_next_start() {
     site.put(&id("k"), coloured("red", "small")).await;
     assert!(site.restart(|_| {}).await.table("pieces").is_empty().unwrap());
 }
+
+#[tokio::test]
+async fn long_reads_are_refused_past_eight_moments_and_short_ones_never() {
+    let site = Opened::with("").await;
+    let mut open = Vec::new();
+    for key in 0..8 {
+        site.put(&id(&key.to_string()), coloured("red", noise(1 << 20, key))).await;
+        for _ in 0..3 {
+            open.push(site.store.scan(None).await.unwrap());
+        }
+        site.table("objects").rotate_memtable_and_wait().unwrap();
+    }
+    let refusal = site.store.scan(None).await.err().unwrap().to_string();
+    assert!(refusal.contains("8 earlier moments"), "{refusal}");
+    assert_eq!(site.keys_coloured(&id("0").bucket, "red").await.len(), 8);
+
+    open.drain(..3);
+    let all: Vec<Found> = site.store.scan(None).await.unwrap().pages.try_concat().await.unwrap();
+    assert_eq!(all.len(), 8);
+}

@@ -11,6 +11,7 @@ mod index;
 mod keys;
 mod large;
 mod leases;
+mod moments;
 mod pages;
 mod pending;
 mod query;
@@ -217,7 +218,7 @@ impl Store for Embedded {
         prefixes.sort();
         prefixes.dedup();
         let (tables, log) = (self.tables.clone(), self.log.clone());
-        blocking(move || {
+        let opened = blocking(move || -> Result<_> {
             let reader = Reader::now(&tables);
             let (snapshot, position) = log.snapshot();
             let (mut estimate, mut ranges) = (0, Vec::new());
@@ -229,13 +230,11 @@ impl Store for Embedded {
             }
             let steps = ranges.into_iter().flatten();
             let objects = steps.map(move |step| reader.complete(tables.load_next(step)?));
-            Ok(Scan {
-                position,
-                estimate: Some(estimate),
-                pages: pages::in_pages(objects, size_of_found),
-            })
-        })
-        .await
+            Ok((position, estimate, objects))
+        });
+        let (position, estimate, objects) = opened.await?;
+        let pages = pages::of_one_moment(&self.tables, objects, size_of_found).await?;
+        Ok(Scan { position, estimate: Some(estimate), pages })
     }
 
     async fn put(&self, id: ObjectId, content: Option<Content>) -> Result<()> {

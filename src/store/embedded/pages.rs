@@ -1,7 +1,10 @@
 //! Long reads, as streams of pages.
 
-use futures_util::{StreamExt, stream, stream::BoxStream};
+use std::future::ready;
 
+use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+
+use super::tables::Tables;
 use crate::store::{Result, blocking};
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -15,18 +18,46 @@ pub fn in_pages<T: Send + 'static>(
     items: impl Iterator<Item = Result<T>> + Send + 'static,
     size: fn(&T) -> usize,
 ) -> Pages<T> {
-    let next_page = move |mut items: std::iter::Fuse<_>| {
-        blocking(move || {
-            let (mut page, mut bytes) = (Vec::new(), 0);
-            while bytes < PAGE_BYTES
-                && let Some(item) = items.next()
-            {
-                let item: T = item?;
-                bytes += size(&item) + ITEM_BYTES;
-                page.push(item);
-            }
-            Ok((!page.is_empty()).then_some((page, items)))
-        })
-    };
-    stream::try_unfold(items.fuse(), next_page).boxed()
+    after(Vec::new(), Some(items), size)
+}
+
+/// The same for an iterator over the tables. Unless it ends in its first page, it takes a [moment](super::moments).
+pub async fn of_one_moment<T: Send + 'static>(
+    tables: &Tables,
+    items: impl Iterator<Item = Result<T>> + Send + 'static,
+    size: fn(&T) -> usize,
+) -> Result<Pages<T>> {
+    let (first, rest) = read_page(items, size).await?;
+    let moment = rest.as_ref().map(|_| tables.moments.hold(&tables.objects)).transpose()?;
+    let holding_it = move |_: &Result<T>| _ = &moment;
+    Ok(after(first, rest.map(|rest| rest.inspect(holding_it)), size))
+}
+
+fn after<T: Send + 'static>(
+    first: Vec<T>,
+    rest: Option<impl Iterator<Item = Result<T>> + Send + 'static>,
+    size: fn(&T) -> usize,
+) -> Pages<T> {
+    let later = stream::try_unfold(rest, move |rest| async move {
+        let Some(items) = rest else { return Ok(None) };
+        read_page(items, size).await.map(Some)
+    });
+    stream::iter([Ok(first)]).chain(later).try_filter(|page| ready(!page.is_empty())).boxed()
+}
+
+/// Gives the iterator back unless it has ended.
+async fn read_page<T: Send + 'static, I: Iterator<Item = Result<T>> + Send + 'static>(
+    mut items: I,
+    size: fn(&T) -> usize,
+) -> Result<(Vec<T>, Option<I>)> {
+    blocking(move || {
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        while bytes < PAGE_BYTES {
+            let Some(item) = items.next().transpose()? else { return Ok((page, None)) };
+            bytes += size(&item) + ITEM_BYTES;
+            page.push(item);
+        }
+        Ok((page, Some(items)))
+    })
+    .await
 }

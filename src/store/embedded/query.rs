@@ -3,13 +3,14 @@
 use std::{iter, ops::Bound, sync::Arc};
 
 use fjall::Snapshot;
+use futures_util::{StreamExt, TryFutureExt};
 use lsm_tree::Guard;
 
 use super::{
     Embedded,
     index::{self, Term, Validity},
     keys,
-    pages::{Pages, in_pages},
+    pages::{self, Pages},
     record,
     steps::{self, Range, Step},
     tables::Tables,
@@ -76,7 +77,7 @@ impl Embedded {
                     live_keys(tables, snapshot, range, allow_mult)
                 });
                 let hits = hits.map(|key| key.map(|key| Hit { term: None, key }));
-                in_pages(hits.take(limit), size)
+                self.in_pages(hits.take(limit), size)
             }
             Over::Field { field, from, to } => {
                 let prefix = |term: &Term| term.prefix(&bucket, &field);
@@ -92,7 +93,7 @@ impl Embedded {
                     let term = Some(term);
                     Ok(holds.then_some(Hit { term, key }))
                 });
-                in_pages(hits.filter_map(Result::transpose).take(limit), size)
+                self.in_pages(hits.filter_map(Result::transpose).take(limit), size)
             }
         }
     }
@@ -112,7 +113,16 @@ impl Embedded {
                 all.filter_map(|step| key_if_live(&tables, step, policy.allow_mult).transpose());
             Ok(live.next().transpose()?.map(|_| bucket.name))
         });
-        in_pages(names.filter_map(Result::transpose), |name| name.len())
+        self.in_pages(names.filter_map(Result::transpose), |name| name.len())
+    }
+
+    fn in_pages<T: Send + 'static>(
+        &self,
+        items: impl Iterator<Item = Result<T>> + Send + 'static,
+        size: fn(&T) -> usize,
+    ) -> Pages<T> {
+        let tables = self.tables.clone();
+        async move { pages::of_one_moment(&tables, items, size).await }.try_flatten_stream().boxed()
     }
 
     /// Opens an iterator between two commits. That blocks, so it is put off until the first step.

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use super::{
     keys,
     leases::Leases,
+    moments::Moments,
     record,
     steps::{self, Step},
 };
@@ -55,6 +56,7 @@ pub struct Tables {
     /// About how much has been overwritten since space was last [reclaimed](super::reclaim).
     pub superseded_bytes: AtomicU64,
     pub leases: Mutex<Leases>,
+    pub moments: Moments,
     /// Found damaged since the start, and not yet replaced.
     pub damaged: Mutex<BTreeSet<ObjectId>>,
 }
@@ -71,6 +73,7 @@ impl Tables {
             sizes: disk.keyspace("sizes")?,
             superseded_bytes: AtomicU64::new(0),
             leases: Mutex::default(),
+            moments: Moments::default(),
             damaged: Mutex::default(),
             disk: disk.clone(),
         })
