@@ -17,15 +17,27 @@ pub const REGISTERED: &str = "rabl.tables r
     LEFT JOIN pg_namespace n ON n.nspname = r.schema_name::name
     LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = r.table_name::name";
 
-/// Text that changes whenever the definition of the table `c` does. Its last words are there if a
-/// `BEFORE ... FOR EACH ROW` trigger can alter what is applied.
-pub const SIGNATURE: &str = "concat(c.oid,
-    ARRAY(SELECT (attname, atttypid, atttypmod, attgenerated, attidentity) FROM pg_attribute
-          WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
-    (SELECT indexrelid FROM pg_index WHERE indrelid = c.oid AND indisprimary),
-    (SELECT max(' fires on replicated rows') FROM pg_trigger
-     WHERE tgenabled IN ('A', 'R') AND NOT tgisinternal AND tgtype & 3 = 3
-       AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid)))))";
+/// Whether an entry of `pg_trigger` is an application's trigger that fires on replicated rows.
+pub const FIRES_ON_REPLICATED: &str = "tgenabled IN ('A', 'R') AND NOT tgisinternal";
+
+/// Whether a `BEFORE ... FOR EACH ROW` trigger can alter what is applied to the table `c`.
+fn alters_applied() -> String {
+    format!(
+        "EXISTS (SELECT FROM pg_trigger WHERE {FIRES_ON_REPLICATED} AND tgtype & 3 = 3
+             AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid))))"
+    )
+}
+
+/// Text that changes whenever the definition of the table `c` does.
+pub fn signature() -> String {
+    format!(
+        "concat(c.oid,
+             ARRAY(SELECT (attname, atttypid, atttypmod, attgenerated, attidentity) FROM pg_attribute
+                   WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
+             (SELECT indexrelid FROM pg_index WHERE indrelid = c.oid AND indisprimary), {})",
+        alters_applied()
+    )
+}
 
 /// The trigger function `p` of the entry `r`.
 pub const FUNCTION: &str = "pg_proc p
@@ -122,8 +134,9 @@ impl Catalog {
     /// To a snapshot from before a rewrite, as by `ALTER COLUMN TYPE`, a table looks empty. That
     /// must not pass for deleted rows, so the files that the snapshot knows must be the current ones.
     pub async fn confirm(&self, db: &Connection, table: &Table) -> Attempt<Confirmed> {
+        let signature = signature();
         let sql = format!(
-            "SELECT {SIGNATURE}, r.hooked,
+            "SELECT {signature}, r.hooked,
                     p.oid IS NOT NULL AND NOT EXISTS (
                         SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgfoid = p.oid),
                     has_table_privilege(c.oid, 'INSERT') AND NOT row_security_active(c.oid)
@@ -159,9 +172,11 @@ async fn describe(db: &Connection, bucket: &Bucket) -> Attempt<Table> {
         return Err(unfit("belongs to rabl or to PostgreSQL, and is not replicated"));
     }
     let sql = format!(
-        "SELECT c.oid, c.relkind::text, c.relispartition, {SIGNATURE}
+        "SELECT c.oid, c.relkind::text, c.relispartition, {} AS signature, {} AS alters_applied
          FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-         WHERE n.nspname = $1::text AND c.relname = $2::text"
+         WHERE n.nspname = $1::text AND c.relname = $2::text",
+        signature(),
+        alters_applied()
     );
     let found = db.query(&sql, &[&schema, &name]).await?;
     let found = found.first().ok_or_else(missing)?;
@@ -200,7 +215,6 @@ async fn describe(db: &Connection, bucket: &Bucket) -> Attempt<Table> {
         )));
     }
     columns.sort_by(|a, b| a.name.cmp(&b.name));
-    let signature: String = found.get(3);
     Ok(Table {
         id: register(db, schema, name).await?,
         bucket: bucket.clone(),
@@ -209,8 +223,8 @@ async fn describe(db: &Connection, bucket: &Bucket) -> Attempt<Table> {
         oid,
         index_oid: described[0].get("indexrelid"),
         shape: shape_of(&columns),
-        opaque: described.iter().any(|row| row.get("opaque")) || signature.ends_with("rows"),
-        signature,
+        opaque: described.iter().any(|row| row.get("opaque")) || found.get("alters_applied"),
+        signature: found.get("signature"),
         columns,
         key,
     })

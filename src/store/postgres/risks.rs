@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use super::{
+    catalog::FIRES_ON_REPLICATED,
     connection::Connection,
     failure::{Attempt, Failure},
     table::{Table, quote_text},
@@ -23,9 +24,8 @@ const PARTS: &str = "WITH parts(part) AS (
     SELECT $1::text::regclass UNION SELECT relid FROM pg_partition_tree($1::text::regclass))";
 
 /// Each query gives a problem and its mend.
-const SCHEMA_RISKS: [(&str, &str); 3] = [
-    (
-        "unique",
+fn schema_risks() -> [(&'static str, String); 3] {
+    let unique =
         "SELECT format('two sites could each take a row that the index %s lets in only once; each would then %s the other''s',
                        i.indexrelid::regclass, CASE WHEN i.indimmediate THEN 'park' ELSE 'also hold' END),
                 CASE WHEN c.oid IS NULL THEN format('DROP INDEX %s;', i.indexrelid::regclass)
@@ -35,24 +35,21 @@ const SCHEMA_RISKS: [(&str, &str); 3] = [
          JOIN pg_index pk ON pk.indrelid = part AND pk.indisprimary
          LEFT JOIN pg_constraint c ON c.conindid = i.indexrelid AND c.contype IN ('u', 'x')
          WHERE i.indisexclusion OR i.indisunique
-             AND NOT (i.indkey::int2[])[:i.indnkeyatts - 1] @> (pk.indkey::int2[])[:pk.indnkeyatts - 1]",
-    ),
-    (
-        "foreign-keys",
+             AND NOT (i.indkey::int2[])[:i.indnkeyatts - 1] @> (pk.indkey::int2[])[:pk.indnkeyatts - 1]";
+    let foreign_keys =
         "SELECT format('the foreign key %I, from %s to %s, is not checked between sites: a parent deleted at one may gain a child at another',
                        conname, conrelid::regclass, confrelid::regclass),
                 format('ALTER TABLE %s DROP CONSTRAINT %I;', conrelid::regclass, conname)
          FROM pg_constraint WHERE contype = 'f' AND conparentid = 0
-         AND EXISTS (SELECT FROM parts WHERE part IN (conrelid, confrelid))",
-    ),
-    (
-        "triggers",
+         AND EXISTS (SELECT FROM parts WHERE part IN (conrelid, confrelid))";
+    let triggers = format!(
         "SELECT format('the trigger %I is set to fire on replicated rows too, so it would run again at each site', tgname),
                 format('ALTER TABLE %s ENABLE TRIGGER %I;', part, tgname)
          FROM parts JOIN pg_trigger ON tgrelid = part
-         WHERE tgenabled IN ('A', 'R') AND NOT tgisinternal",
-    ),
-];
+         WHERE {FIRES_ON_REPLICATED}"
+    );
+    [("unique", unique.into()), ("foreign-keys", foreign_keys.into()), ("triggers", triggers)]
+}
 
 /// The sequences that fill columns of unique indexes.
 const SEQUENCES: &str = "
@@ -143,7 +140,7 @@ pub async fn find(
     if is_open("sequences") {
         risks = colliding_sequences(db, table, config).await?;
     }
-    for (kind, sql) in SCHEMA_RISKS.into_iter().filter(|(kind, _)| is_open(kind)) {
+    for (kind, sql) in schema_risks().into_iter().filter(|(kind, _)| is_open(kind)) {
         let found = db.query(&format!("{PARTS} {sql}"), &[&table.name]).await?;
         risks.extend(found.iter().map(|row| Risk { kind, problem: row.get(0), mend: row.get(1) }));
     }

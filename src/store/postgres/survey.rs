@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use tokio_postgres::Row;
 
 use super::{
-    catalog::{self, FUNCTION, REGISTERED, SIGNATURE},
+    catalog::{self, FUNCTION, REGISTERED},
     connection::Connection,
     failure::Attempt,
     trigger::{ROW_TRIGGER, TRUNCATE_TRIGGER},
@@ -36,9 +36,10 @@ fn query(condition: &str) -> String {
         )
     };
     let (hook, guard) = (altered(ROW_TRIGGER), altered(TRUNCATE_TRIGGER));
+    let signature = catalog::signature();
     // pg_partition_tree would wait for the partitions' locks.
     format!(
-        "SELECT r.*, c.oid IS NOT NULL AS present, {SIGNATURE} AS signature, p.prosrc, t.*,
+        "SELECT r.*, c.oid IS NOT NULL AS present, {signature} AS signature, p.prosrc, t.*,
                 EXISTS (SELECT FROM rabl.originals WHERE table_id = r.id) AS has_originals
          FROM {REGISTERED} LEFT JOIN {FUNCTION}, LATERAL (
              WITH RECURSIVE tree(part) AS (
