@@ -277,7 +277,7 @@ fn a_database_in_the_first_format_is_migrated_with_what_waits_in_it() {
     let db = Server::shared().database("");
     db.admin().run(&include_str!("format-1.sql").replace("replicator", &db.role));
     let (london, paris) = (Node::on(db, "london", ""), Node::new("paris", ITEMS, ""));
-    assert_eq!(london.db.admin().run("TABLE rabl.format"), "2");
+    assert_eq!(london.db.admin().run("TABLE rabl.format"), "3");
     assert_eq!(block_on(london.store.hooks()).unwrap(), [table("items")]);
     london.db.admin().run("ALTER TABLE items RENAME id TO n; INSERT INTO items VALUES (4, 'd'); ALTER TABLE items RENAME n TO id");
 

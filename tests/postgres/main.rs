@@ -14,6 +14,7 @@ mod suite;
 mod capture;
 mod conformance;
 mod contention;
+mod deletes;
 mod hooks;
 mod node;
 mod schemas;

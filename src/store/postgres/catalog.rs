@@ -132,7 +132,7 @@ impl Catalog {
     /// Fails as stale unless `table` still describes the table, which the caller has locked.
     ///
     /// To a snapshot from before a rewrite, as by `ALTER COLUMN TYPE`, a table looks empty. That
-    /// must not pass for deleted rows, so the files that the snapshot knows must be the current ones.
+    /// must not pass for missing rows, so the files that the snapshot knows must be the current ones.
     pub async fn confirm(&self, db: &Connection, table: &Table) -> Attempt<Confirmed> {
         let signature = signature();
         let sql = format!(

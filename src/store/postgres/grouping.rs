@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::queue::Queued;
+use super::{fate::Fate, queue::Queued};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Changed<'a> {
@@ -13,6 +13,8 @@ pub struct Changed<'a> {
     pub key: &'a str,
     /// Of its last change.
     pub time_us: u64,
+    /// What its changes come to, as in [`Queued::deleted`].
+    pub deleted: Option<bool>,
     /// It belongs with the row before it.
     pub joined: bool,
 }
@@ -25,7 +27,9 @@ pub fn group(changes: &[Queued]) -> Vec<Changed<'_>> {
     let mut latest = HashMap::with_capacity(changes.len());
     for (index, change) in changes.iter().enumerate() {
         let same_xid = *by_xid.entry(change.xid).or_insert(index);
-        let same_row = latest.entry((change.table, &*change.key)).or_insert(index);
+        let (same_row, fate) =
+            latest.entry((change.table, &*change.key)).or_insert((index, Fate::default()));
+        fate.add(change);
         for other in [same_xid, *same_row] {
             let (ours, theirs) = (root(&mut parents, index), root(&mut parents, other));
             parents[ours] = theirs;
@@ -36,21 +40,22 @@ pub fn group(changes: &[Queued]) -> Vec<Changed<'_>> {
     }
 
     let mut ends = vec![0; changes.len()];
-    let mut rows: Vec<(usize, usize)> = Vec::with_capacity(latest.len());
-    for index in latest.into_values() {
+    let mut rows: Vec<(usize, usize, Option<bool>)> = Vec::with_capacity(latest.len());
+    for (index, fate) in latest.into_values() {
         let group = root(&mut parents, index);
         ends[group] = changes[index].time_us.max(ends[group]);
-        rows.push((group, index));
+        rows.push((group, index, fate.deleted()));
     }
-    rows.sort_unstable_by_key(|&(group, index)| {
+    rows.sort_unstable_by_key(|&(group, index, _)| {
         (ends[group], group, changes[index].time_us, index)
     });
 
     let mut previous = None;
-    let changed = |(group, index): (usize, usize)| Changed {
+    let changed = |(group, index, deleted): (usize, usize, Option<bool>)| Changed {
         table: changes[index].table,
         key: &changes[index].key,
         time_us: changes[index].time_us,
+        deleted,
         joined: previous.replace(group) == Some(group),
     };
     rows.into_iter().map(changed).collect()
@@ -73,7 +78,14 @@ mod tests {
         let writes = [(7, "a"), (8, "x"), (7, "b"), (8, "y"), (9, "b"), (9, "c"), (10, "z")];
         let changes: Vec<Queued> = (1..)
             .zip(writes)
-            .map(|(time_us, (xid, key))| Queued { xid, time_us, table: 1, key: key.into() })
+            .map(|(time_us, (xid, key))| Queued {
+                xid,
+                time_us,
+                table: 1,
+                key: key.into(),
+                deleted: None,
+                count: 1,
+            })
             .collect();
         let told = |row: &Changed| {
             let separator = if row.joined { "+" } else { " " };

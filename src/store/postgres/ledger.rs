@@ -201,8 +201,7 @@ impl Ledger {
             }
             let rows: Vec<&Changed> = places.iter().map(|&place| &rows[place]).collect();
             if set_aside.contains(&id) {
-                let changes: Vec<_> = rows.iter().map(|row| (row.key, row.time_us)).collect();
-                queue::set_aside(&self.db, id, &changes).await?;
+                queue::set_aside(&self.db, id, &rows).await?;
                 continue;
             }
             let table = match self.catalog.numbered(&self.db, id).await {
@@ -213,7 +212,7 @@ impl Ledger {
                 Ok(changes) => {
                     self.unreadable.remove(&id);
                     for (place, change) in places.into_iter().zip(changes) {
-                        logged[place] = Some(change);
+                        logged[place] = change;
                     }
                 }
                 Err(failure) => return Err(self.set_aside(id, self.blame(&table, failure))),
@@ -236,20 +235,26 @@ impl Ledger {
         Failure::Stale
     }
 
+    /// The change for each row. One that is missing has none, unless someone deleted it.
     async fn version_rows(
         &self,
         table: &Table,
         rows: &[&Changed<'_>],
         versions: &mut Versions,
         room: &mut usize,
-    ) -> Attempt<Vec<Change>> {
+    ) -> Attempt<Vec<Option<Change>>> {
         let keys: Vec<&str> = rows.iter().map(|row| row.key).collect();
         let mut changes = Vec::with_capacity(rows.len());
         let versioning = async {
             let mut found = pin!(self.db.stream(&table.read_changed(), &[&keys]).await?);
             while let Some(found) = found.try_next().await? {
                 let (key, row, version) = parts(table, &found);
-                let (id, time_us) = (table.bucket.key(key), rows[changes.len()].time_us);
+                let Changed { time_us, deleted, .. } = *rows[changes.len()];
+                if row.is_none() && deleted != Some(true) {
+                    changes.push(None);
+                    continue;
+                }
+                let id = table.bucket.key(key);
                 let object =
                     self.author.write(id, version, original(table, &found), row, time_us)?;
                 versions.set(table, &object, version.is_some());
@@ -258,13 +263,13 @@ impl Ledger {
                     Some(left) => *room = left,
                     None => change.object = None,
                 }
-                changes.push(change);
+                changes.push(Some(change));
             }
             Ok(())
         };
         match both(versioning, self.catalog.confirm(&self.db, table)).await?.1.hooked {
             Hooked::Yes => {}
-            Hooked::No => changes.iter_mut().for_each(|change| change.replicate = false),
+            Hooked::No => changes.iter_mut().flatten().for_each(|change| change.replicate = false),
             Hooked::Elsewhere => {
                 return Err(Failure::Table(format!(
                     "the table {} was replaced since it was hooked; run `rablctl remove-hook` and `rablctl add-hook` for it",

@@ -16,6 +16,7 @@ mod connection;
 mod deadlock;
 mod doctor;
 mod failure;
+mod fate;
 mod grouping;
 mod hook;
 mod inspect;

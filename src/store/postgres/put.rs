@@ -78,7 +78,8 @@ async fn write_row(db: &Connection, table: &Table, row: &RowWrite<'_>) -> Attemp
         }
     }
     // No trigger does this for a table that is not hooked, or for deleting a row that is not there.
-    let sql = "INSERT INTO rabl.changes VALUES (pg_current_xact_id(), clock_timestamp(), $1, $2)";
-    db.query(sql, &[&table.id, &row.key]).await?;
+    let sql =
+        "INSERT INTO rabl.changes VALUES (pg_current_xact_id(), clock_timestamp(), $1, $2, $3)";
+    db.query(sql, &[&table.id, &row.key, &(row.action == Action::Delete)]).await?;
     db.run("COMMIT").await
 }

@@ -8,7 +8,7 @@
 //! Otherwise that change would get two versions, and a peer could take them for a conflict.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -17,6 +17,8 @@ use tokio_postgres::Row;
 use super::{
     connection::{Connection, both},
     failure::Attempt,
+    fate::Fate,
+    grouping::Changed,
 };
 use crate::clock::micros;
 
@@ -40,6 +42,10 @@ pub struct Queued {
     pub time_us: u64,
     pub table: i32,
     pub key: String,
+    /// True if the key was deleted, false if it was inserted, and none if its row was only updated.
+    pub deleted: Option<bool>,
+    /// How many such entries it stands for.
+    pub count: i64,
 }
 
 pub struct Taken {
@@ -74,7 +80,7 @@ fn waiting(columns: &str) -> String {
 fn taking(entries: &str) -> String {
     format!(
         "DELETE FROM rabl.changes WHERE ctid = ANY (ARRAY({entries} LIMIT {MAX_CHANGES}))
-         RETURNING xid::text::int8, written, table_id, key"
+         RETURNING xid::text::int8, written, table_id, key, deleted, 1::int8"
     )
 }
 
@@ -83,21 +89,36 @@ const TAKE_LATER: &str = "
     WITH later AS (
         DELETE FROM rabl.changes WHERE xid >= $1::int8::text::xid8
         AND ((table_id, key) IN (SELECT * FROM unnest($2::int[], $3::text[]))) IS TRUE RETURNING *)
-    SELECT max(xid::text::int8), max(written), table_id, key FROM later GROUP BY table_id, key";
+    SELECT max(xid::text::int8), max(written), table_id, key, deleted, count(*)
+    FROM later GROUP BY table_id, key, deleted";
 
+/// Leaves one entry for each row, which tells of its last insert or delete.
 const THIN: &str = "
-    DELETE FROM rabl.changes WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM (
-            SELECT ctid, row_number() OVER (PARTITION BY key, table_id ORDER BY written DESC) AS age
-            FROM rabl.changes WHERE xid = $1::int8::text::xid8) entries
-        WHERE age > 1))";
+    WITH repeated AS (
+        DELETE FROM rabl.changes WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM (
+                SELECT ctid, count(*) OVER (PARTITION BY key, table_id)
+                FROM rabl.changes WHERE xid = $1::int8::text::xid8) entries
+            WHERE count > 1))
+        RETURNING *)
+    INSERT INTO rabl.changes
+    SELECT $1::int8::text::xid8, max(written), table_id, key,
+           (array_agg(deleted ORDER BY deleted IS NULL, written DESC, deleted DESC))[1]
+    FROM repeated GROUP BY key, table_id";
 
 fn time_us(written: SystemTime) -> u64 {
     written.duration_since(UNIX_EPOCH).map_or(0, micros)
 }
 
 fn queued(row: &Row) -> Queued {
-    Queued { xid: row.get(0), time_us: time_us(row.get(1)), table: row.get(2), key: row.get(3) }
+    Queued {
+        xid: row.get(0),
+        time_us: time_us(row.get(1)),
+        table: row.get(2),
+        key: row.get(3),
+        deleted: row.get(4),
+        count: row.get(5),
+    }
 }
 
 /// Deletes and returns the next changes. The caller's transaction is `REPEATABLE READ`.
@@ -163,17 +184,29 @@ async fn take_related(
     Ok(())
 }
 
-/// Drops the changes for which a later one waits in the overflow.
+/// Drops the changes to rows for which a later one waits in the overflow.
 async fn leave_overflowed(db: &Connection, changes: &mut Vec<Queued>) -> Attempt<()> {
-    let sql = "SELECT table_id, key, written FROM rabl.overflow
+    let sql = "SELECT table_id, key, written, deleted FROM rabl.overflow
         JOIN unnest($1::int[], $2::text[]) taken(table_id, key) USING (table_id, key)";
     let (tables, keys) = rows_of(changes);
     let found = db.query(sql, &[&tables, &keys]).await?;
-    let later: HashMap<(i32, &str), u64> =
-        found.iter().map(|row| ((row.get(0), row.get(1)), time_us(row.get(2)))).collect();
-    changes.retain(|change| {
-        later.get(&(change.table, &*change.key)).is_none_or(|&at_us| at_us < change.time_us)
-    });
+    let mut taken: HashMap<(i32, &str), (u64, Fate)> = HashMap::new();
+    for change in changes.iter() {
+        let (last_us, fate) = taken.entry((change.table, &change.key)).or_default();
+        *last_us = change.time_us.max(*last_us);
+        fate.add(change);
+    }
+    let mut later = HashSet::new();
+    for entry in &found {
+        let row: (i32, &str) = (entry.get(0), entry.get(1));
+        let (last_us, fate) = taken[&row];
+        // An update does not tell that its row was deleted, so it cannot stand for a delete.
+        let tells_all = entry.get::<_, Option<bool>>(3).is_some() || fate.deleted() != Some(true);
+        if time_us(entry.get(2)) >= last_us && tells_all {
+            later.insert(row);
+        }
+    }
+    changes.retain(|change| !later.contains(&(change.table, &*change.key)));
     Ok(())
 }
 
@@ -199,14 +232,17 @@ pub async fn holds_any(
 }
 
 /// Keeps changes to a table that cannot be read just now, without holding up the others.
-pub async fn set_aside(db: &Connection, table: i32, changes: &[(&str, u64)]) -> Attempt<()> {
-    let time = |time_us| UNIX_EPOCH + Duration::from_micros(time_us);
-    let (keys, times): (Vec<&str>, Vec<SystemTime>) =
-        changes.iter().map(|&(key, time_us)| (key, time(time_us))).unzip();
-    let sql = "INSERT INTO rabl.overflow AS o (table_id, key, written)
-        SELECT $1, * FROM unnest($2::text[], $3::timestamptz[])
-        ON CONFLICT (table_id, key) DO UPDATE SET written = greatest(o.written, excluded.written)";
-    db.query(sql, &[&table, &keys, &times]).await?;
+pub async fn set_aside(db: &Connection, table: i32, rows: &[&Changed<'_>]) -> Attempt<()> {
+    let keys = Vec::from_iter(rows.iter().map(|row| row.key));
+    let times =
+        Vec::from_iter(rows.iter().map(|row| UNIX_EPOCH + Duration::from_micros(row.time_us)));
+    let deleted = Vec::from_iter(rows.iter().map(|row| row.deleted));
+    let sql = "INSERT INTO rabl.overflow AS o (table_id, key, written, deleted)
+        SELECT $1, * FROM unnest($2::text[], $3::timestamptz[], $4::bool[])
+        ON CONFLICT (table_id, key) DO UPDATE SET written = greatest(o.written, excluded.written),
+            deleted = CASE WHEN o.written > excluded.written THEN coalesce(o.deleted, excluded.deleted)
+                           ELSE coalesce(excluded.deleted, o.deleted) END";
+    db.query(sql, &[&table, &keys, &times, &deleted]).await?;
     Ok(())
 }
 
@@ -218,7 +254,7 @@ pub async fn refill(db: &Connection, set_aside: &[i32]) -> Attempt<bool> {
              DELETE FROM rabl.overflow WHERE ctid = ANY (ARRAY(
                  SELECT ctid FROM rabl.overflow WHERE table_id <> ALL ($1)
                  ORDER BY table_id, key LIMIT {most} FOR UPDATE SKIP LOCKED))
-             RETURNING written, table_id, key)
+             RETURNING written, table_id, key, deleted)
          INSERT INTO rabl.changes SELECT pg_current_xact_id(), * FROM moved RETURNING true"
     );
     Ok(db.query(&sql, &[&set_aside]).await?.len() < most)

@@ -67,7 +67,7 @@ const SEQUENCES: &str = "
     WHERE a.attrelid = $1::text::regclass";
 
 /// Refuses a table that we could not replicate in full. A crash empties an unlogged one, and the
-/// changes still queued for it would then pass for deletes.
+/// changes still queued for it would be lost.
 pub async fn require_replicable(db: &Connection, table: &Table) -> Attempt<()> {
     let sql = format!(
         "{PARTS}

@@ -10,7 +10,8 @@ use super::{
 };
 
 /// Each makes the next format from the last.
-const FORMATS: [&str; 2] = [include_str!("schema/1.sql"), include_str!("schema/2.sql")];
+const FORMATS: [&str; 3] =
+    [include_str!("schema/1.sql"), include_str!("schema/2.sql"), include_str!("schema/3.sql")];
 const OLDEST_SERVER: i32 = 150_000;
 /// "rabl", as the first half of our advisory locks.
 const LOCK_SPACE: i32 = 0x7261_626c;
@@ -71,5 +72,10 @@ pub async fn install(db: &Connection) -> Attempt<()> {
             FORMATS.len()
         )));
     };
-    db.run(&[schema, &steps.concat(), &trigger::create_helpers()].concat()).await
+    match db.run(&[schema, &steps.concat(), &trigger::create_helpers()].concat()).await {
+        Err(failure) if failure.is_contention() && !steps.is_empty() => Err(Failure::unavailable(
+            "an open transaction keeps the schema rabl from being upgraded; end it, or wait until it ends",
+        )),
+        installed => installed,
+    }
 }

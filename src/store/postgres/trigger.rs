@@ -1,9 +1,9 @@
 //! The text of a table's trigger function, and of the functions that it calls. No I/O.
 //!
-//! It runs in every writer's transaction, so it does the least it can: it queues the row's key.
-//! It runs with our role's rights, and so names everything in full; setting `search_path` instead
-//! would cost every write. Each expression is set up anew in each transaction, so the common cases
-//! meet few and small ones.
+//! It runs in every writer's transaction, so it does the least it can: it queues the row's key,
+//! and whether that was deleted or inserted. It runs with our role's rights, and so names everything
+//! in full; setting `search_path` instead would cost every write. Each expression is set up anew in
+//! each transaction, so the common cases meet few and small ones.
 
 use super::{
     connection::TEXT_FORMS,
@@ -84,22 +84,22 @@ pub fn body(table: &Table, queue_limit: u32, unscanned: bool) -> String {
     let (id, old, new) = (table.id, table.key_of("OLD"), table.key_of("NEW"));
     let [is, above, at_most] = ["=", ">", "<="].map(|name| format!("OPERATOR(pg_catalog.{name})"));
     let fits = |key: &str| format!("pg_catalog.octet_length({key}) {at_most} {MAX_KEY_BYTES}");
-    let queue = |key: &str| {
+    let queue = |key: &str, deleted: &str| {
         format!(
-            "INSERT INTO rabl.changes VALUES (pg_catalog.pg_current_xact_id(), pg_catalog.clock_timestamp(), {id}, {key})"
+            "INSERT INTO rabl.changes VALUES (pg_catalog.pg_current_xact_id(), pg_catalog.clock_timestamp(), {id}, {key}, {deleted})"
         )
     };
-    let shortcut = |operation: &str, key: &str, mut condition: String| {
+    let shortcut = |operation: &str, key: &str, deleted: &str, mut condition: String| {
         if !keys_are(table, &SHORT_KEYS) {
             condition += &format!(" AND {}", fits(key));
         }
-        let queue = queue(key);
+        let queue = queue(key, deleted);
         format!(
             "\n        IF TG_OP {is} '{operation}'{condition} THEN {queue}; RETURN NULL; END IF;"
         )
     };
     let (mut shortcuts, mut keep_original) =
-        (shortcut("INSERT", &new, String::new()), String::new());
+        (shortcut("INSERT", &new, "false", String::new()), String::new());
     if unscanned {
         keep_original = format!(
             "
@@ -110,8 +110,8 @@ pub fn body(table: &Table, queue_limit: u32, unscanned: bool) -> String {
     END IF;"
         );
     } else {
-        shortcuts += &shortcut("UPDATE", &new, format!(" AND {old} {is} {new}"));
-        shortcuts += &shortcut("DELETE", &old, String::new());
+        shortcuts += &shortcut("UPDATE", &new, "NULL", format!(" AND {old} {is} {new}"));
+        shortcuts += &shortcut("DELETE", &old, "true", String::new());
     }
     let key_is_unchanged = format!(
         "rabl.key_is('{}', '{}', ARRAY[{}], ARRAY[{}])",
@@ -121,13 +121,14 @@ pub fn body(table: &Table, queue_limit: u32, unscanned: bool) -> String {
         list(&table.key, |part| quote_text(&part.column.name))
     );
     let last_key = quote_text(&table.key_of("($1)"));
-    let (queue_changed, changed_fits) = (queue("changed"), fits("changed"));
+    let (queue_changed, changed_fits) = (queue("changed", "gone"), fits("changed"));
     format!(
         "
 DECLARE
     queued pg_catalog.int8 := pg_catalog.nextval('rabl.queued');
     keys pg_catalog.text[];
     changed pg_catalog.text;
+    gone boolean;
 BEGIN
     IF {key_is_unchanged} AND queued {above} {WAKERS} AND queued {at_most} {queue_limit} THEN{shortcuts}
     END IF;
@@ -153,14 +154,18 @@ BEGIN
         WHEN TG_OP {is} 'INSERT' OR keys[1] {is} keys[2] THEN keys[2:]
         ELSE keys END
     LOOP
+        gone := CASE
+            WHEN NOT TG_OP {is} 'UPDATE' THEN TG_OP {is} 'DELETE'
+            WHEN NOT keys[1] {is} keys[2] THEN changed {is} keys[1] END;
         IF NOT {changed_fits} THEN
             RAISE program_limit_exceeded USING
                 MESSAGE = 'rabl replicates primary keys of at most {MAX_KEY_BYTES} bytes';
         ELSIF queued {at_most} {queue_limit} THEN
             {queue_changed};
         ELSE
-            INSERT INTO rabl.overflow VALUES (pg_catalog.clock_timestamp(), {id}, changed)
-            ON CONFLICT (table_id, key) DO UPDATE SET written = excluded.written;
+            INSERT INTO rabl.overflow AS o VALUES (pg_catalog.clock_timestamp(), {id}, changed, gone)
+            ON CONFLICT (table_id, key) DO UPDATE
+            SET written = excluded.written, deleted = coalesce(excluded.deleted, o.deleted);
         END IF;
     END LOOP;
 
