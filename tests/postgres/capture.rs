@@ -112,6 +112,23 @@ fn past_its_limit_the_queue_holds_each_row_once_and_loses_nothing() {
 }
 
 #[test]
+fn a_row_that_was_set_aside_and_written_again_gets_one_version() {
+    let mut london = hooked(ITEMS, "");
+    let (admin, migration) = (london.db.admin(), london.db.connect());
+    london.while_stopped(|london| {
+        london.db.run("INSERT INTO items SELECT generate_series(1, 6000)");
+        migration.run("BEGIN; LOCK items");
+    });
+    eventually_eq("they are set aside", || admin.run("SELECT count(*) FROM rabl.overflow"), "6000");
+    // The overflow is emptied 5,000 at a time, and this key sorts last.
+    migration.run("UPDATE items SET name = 'again' WHERE id = 999");
+    london.while_stopped(|_| drop(migration.run("COMMIT")));
+    let changes = london.changes();
+    assert_eq!(changes.iter().filter(|row| row.id.key.to_text() == "999").count(), 1);
+    assert_eq!(changes.len(), 6000);
+}
+
+#[test]
 fn a_commit_that_missed_the_log_is_logged_at_the_next_start() {
     let mut london = hooked(ITEMS, "");
     london.db.run("INSERT INTO items VALUES (1, 'a'), (2, 'b')");

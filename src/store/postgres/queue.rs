@@ -92,6 +92,17 @@ const TAKE_LATER: &str = "
     SELECT max(xid::text::int8), max(written), table_id, key, deleted, count(*)
     FROM later GROUP BY table_id, key, deleted";
 
+/// The overflow keeps no transaction numbers, so each entry is given one that no transaction has.
+/// A locked entry is being replaced by a later change.
+const TAKE_OVERFLOWED: &str = "
+    WITH taken AS (
+        DELETE FROM rabl.overflow WHERE ctid = ANY (ARRAY(
+            SELECT o.ctid FROM rabl.overflow o
+            JOIN unnest($1::int[], $2::text[]) wanted(table_id, key) USING (table_id, key)
+            FOR UPDATE OF o SKIP LOCKED))
+        RETURNING *)
+    SELECT -row_number() OVER (), written, table_id, key, deleted, 1::int8 FROM taken";
+
 /// Leaves one entry for each row, which tells of its last insert or delete.
 const THIN: &str = "
     WITH repeated AS (
@@ -144,7 +155,7 @@ pub async fn take(
     }
     let (count, overflowed): (i64, bool) = (snapshot.get(2), snapshot.get(3));
     if overflowed {
-        leave_overflowed(db, &mut changes).await?;
+        join_overflowed(db, &mut changes).await?;
     }
     let restart = match count {
         _ if !exhausted => None,
@@ -184,8 +195,9 @@ async fn take_related(
     Ok(())
 }
 
-/// Drops the changes to rows for which a later one waits in the overflow.
-async fn leave_overflowed(db: &Connection, changes: &mut Vec<Queued>) -> Attempt<()> {
+/// Keeps each row's changes together: they are dropped if a later one waits in the overflow, and
+/// otherwise take its entry with them.
+async fn join_overflowed(db: &Connection, changes: &mut Vec<Queued>) -> Attempt<()> {
     let sql = "SELECT table_id, key, written, deleted FROM rabl.overflow
         JOIN unnest($1::int[], $2::text[]) taken(table_id, key) USING (table_id, key)";
     let (tables, keys) = rows_of(changes);
@@ -196,7 +208,7 @@ async fn leave_overflowed(db: &Connection, changes: &mut Vec<Queued>) -> Attempt
         *last_us = change.time_us.max(*last_us);
         fate.add(change);
     }
-    let mut later = HashSet::new();
+    let (mut later, mut earlier) = (HashSet::new(), (Vec::new(), Vec::new()));
     for entry in &found {
         let row: (i32, &str) = (entry.get(0), entry.get(1));
         let (last_us, fate) = taken[&row];
@@ -204,9 +216,16 @@ async fn leave_overflowed(db: &Connection, changes: &mut Vec<Queued>) -> Attempt
         let tells_all = entry.get::<_, Option<bool>>(3).is_some() || fate.deleted() != Some(true);
         if time_us(entry.get(2)) >= last_us && tells_all {
             later.insert(row);
+        } else {
+            earlier.0.push(row.0);
+            earlier.1.push(row.1);
         }
     }
     changes.retain(|change| !later.contains(&(change.table, &*change.key)));
+    if !earlier.0.is_empty() {
+        let entries = db.query(TAKE_OVERFLOWED, &[&earlier.0, &earlier.1]).await?;
+        changes.extend(entries.iter().map(queued));
+    }
     Ok(())
 }
 
