@@ -23,7 +23,7 @@ const WRITES: &str = "
     UPDATE items SET id = 8 WHERE id = 11;
     UPDATE items SET id = 6 WHERE id = 5;";
 /// What the peer holds after those, if the partition `low` went before they were captured.
-const KEPT: &str = "1a 3a 14a";
+const KEPT: &str = "1a 14a";
 
 fn filled() -> (Node, Node) {
     let (london, paris) = pair(PARTITIONED, &["items"]);
@@ -107,15 +107,19 @@ fn a_delete_by_a_trigger_that_fires_before_ours_counts() {
          CREATE TRIGGER a_sweep AFTER INSERT OR UPDATE ON items
              FOR EACH ROW WHEN (NEW.name = 'spent') EXECUTE FUNCTION sweep()"
     );
-    let (mut london, paris) = pair(&schema, &["items"]);
-    london.db.run("INSERT INTO items VALUES (1, 'a'), (2, 'a'), (3, 'a')");
-    london.send_to(&paris);
-    london.while_stopped(|london| {
-        london.db.run("UPDATE items SET name = 'spent' WHERE id = 1");
-        london.db.run("DELETE FROM items WHERE id = 2; INSERT INTO items VALUES (2, 'spent')");
-    });
-    london.send_to(&paris);
-    assert_eq!(paris.db.run(LIST_ITEMS), "3a");
+    // In the queue, and in the overflow.
+    for count in [100, 3_000_000] {
+        let (mut london, paris) = pair(&schema, &["items"]);
+        london.db.run("INSERT INTO items VALUES (1, 'a'), (2, 'a'), (3, 'a')");
+        london.send_to(&paris);
+        london.while_stopped(|london| {
+            london.db.admin().run(&format!("ALTER SEQUENCE rabl.queued RESTART {count}"));
+            london.db.run("UPDATE items SET name = 'spent' WHERE id = 1");
+            london.db.run("DELETE FROM items WHERE id = 2; INSERT INTO items VALUES (2, 'spent')");
+        });
+        london.send_to(&paris);
+        assert_eq!(paris.db.run(LIST_ITEMS), "3a", "{count}");
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::{fate::Fate, queue::Queued};
+use super::queue::Queued;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Changed<'a> {
@@ -13,8 +13,8 @@ pub struct Changed<'a> {
     pub key: &'a str,
     /// Of its last change.
     pub time_us: u64,
-    /// What its changes come to, as in [`Queued::deleted`].
-    pub deleted: Option<bool>,
+    /// One of its changes was a delete.
+    pub deleted: bool,
     /// It belongs with the row before it.
     pub joined: bool,
 }
@@ -27,9 +27,9 @@ pub fn group(changes: &[Queued]) -> Vec<Changed<'_>> {
     let mut latest = HashMap::with_capacity(changes.len());
     for (index, change) in changes.iter().enumerate() {
         let same_xid = *by_xid.entry(change.xid).or_insert(index);
-        let (same_row, fate) =
-            latest.entry((change.table, &*change.key)).or_insert((index, Fate::default()));
-        fate.add(change);
+        let (same_row, deleted) =
+            latest.entry((change.table, &*change.key)).or_insert((index, false));
+        *deleted |= change.deleted;
         for other in [same_xid, *same_row] {
             let (ours, theirs) = (root(&mut parents, index), root(&mut parents, other));
             parents[ours] = theirs;
@@ -40,18 +40,18 @@ pub fn group(changes: &[Queued]) -> Vec<Changed<'_>> {
     }
 
     let mut ends = vec![0; changes.len()];
-    let mut rows: Vec<(usize, usize, Option<bool>)> = Vec::with_capacity(latest.len());
-    for (index, fate) in latest.into_values() {
+    let mut rows: Vec<(usize, usize, bool)> = Vec::with_capacity(latest.len());
+    for (index, deleted) in latest.into_values() {
         let group = root(&mut parents, index);
         ends[group] = changes[index].time_us.max(ends[group]);
-        rows.push((group, index, fate.deleted()));
+        rows.push((group, index, deleted));
     }
     rows.sort_unstable_by_key(|&(group, index, _)| {
         (ends[group], group, changes[index].time_us, index)
     });
 
     let mut previous = None;
-    let changed = |(group, index, deleted): (usize, usize, Option<bool>)| Changed {
+    let changed = |(group, index, deleted): (usize, usize, bool)| Changed {
         table: changes[index].table,
         key: &changes[index].key,
         time_us: changes[index].time_us,
@@ -83,8 +83,7 @@ mod tests {
                 time_us,
                 table: 1,
                 key: key.into(),
-                deleted: None,
-                count: 1,
+                deleted: false,
             })
             .collect();
         let told = |row: &Changed| {

@@ -250,7 +250,7 @@ impl Ledger {
             while let Some(found) = found.try_next().await? {
                 let (key, row, version) = parts(table, &found);
                 let Changed { time_us, deleted, .. } = *rows[changes.len()];
-                if row.is_none() && deleted != Some(true) {
+                if row.is_none() && !deleted {
                     changes.push(None);
                     continue;
                 }

@@ -16,7 +16,6 @@ mod connection;
 mod deadlock;
 mod doctor;
 mod failure;
-mod fate;
 mod grouping;
 mod hook;
 mod inspect;

@@ -17,7 +17,6 @@ use tokio_postgres::Row;
 use super::{
     connection::{Connection, both},
     failure::Attempt,
-    fate::Fate,
     grouping::Changed,
 };
 use crate::clock::micros;
@@ -42,10 +41,10 @@ pub struct Queued {
     pub time_us: u64,
     pub table: i32,
     pub key: String,
-    /// True if the key was deleted, false if it was inserted, and none if its row was only updated.
-    pub deleted: Option<bool>,
-    /// How many such entries it stands for.
-    pub count: i64,
+    /// A row also goes missing with a dropped partition, which must not reach peers as a delete.
+    /// A later entry never cancels this: an application's trigger can delete a row before ours
+    /// has queued the insert that fired it.
+    pub deleted: bool,
 }
 
 pub struct Taken {
@@ -80,7 +79,7 @@ fn waiting(columns: &str) -> String {
 fn taking(entries: &str) -> String {
     format!(
         "DELETE FROM rabl.changes WHERE ctid = ANY (ARRAY({entries} LIMIT {MAX_CHANGES}))
-         RETURNING xid::text::int8, written, table_id, key, deleted, 1::int8"
+         RETURNING xid::text::int8, written, table_id, key, deleted"
     )
 }
 
@@ -89,8 +88,8 @@ const TAKE_LATER: &str = "
     WITH later AS (
         DELETE FROM rabl.changes WHERE xid >= $1::int8::text::xid8
         AND ((table_id, key) IN (SELECT * FROM unnest($2::int[], $3::text[]))) IS TRUE RETURNING *)
-    SELECT max(xid::text::int8), max(written), table_id, key, deleted, count(*)
-    FROM later GROUP BY table_id, key, deleted";
+    SELECT max(xid::text::int8), max(written), table_id, key, bool_or(deleted)
+    FROM later GROUP BY table_id, key";
 
 /// The overflow keeps no transaction numbers, so each entry is given one that no transaction has.
 /// A locked entry is being replaced by a later change.
@@ -101,9 +100,9 @@ const TAKE_OVERFLOWED: &str = "
             JOIN unnest($1::int[], $2::text[]) wanted(table_id, key) USING (table_id, key)
             FOR UPDATE OF o SKIP LOCKED))
         RETURNING *)
-    SELECT -row_number() OVER (), written, table_id, key, deleted, 1::int8 FROM taken";
+    SELECT -row_number() OVER (), written, table_id, key, deleted FROM taken";
 
-/// Leaves one entry for each row, which tells of its last insert or delete.
+/// Leaves one entry for each row.
 const THIN: &str = "
     WITH repeated AS (
         DELETE FROM rabl.changes WHERE ctid = ANY (ARRAY(
@@ -113,8 +112,7 @@ const THIN: &str = "
             WHERE count > 1))
         RETURNING *)
     INSERT INTO rabl.changes
-    SELECT $1::int8::text::xid8, max(written), table_id, key,
-           (array_agg(deleted ORDER BY deleted IS NULL, written DESC, deleted DESC))[1]
+    SELECT $1::int8::text::xid8, max(written), table_id, key, bool_or(deleted)
     FROM repeated GROUP BY key, table_id";
 
 fn time_us(written: SystemTime) -> u64 {
@@ -128,7 +126,6 @@ fn queued(row: &Row) -> Queued {
         table: row.get(2),
         key: row.get(3),
         deleted: row.get(4),
-        count: row.get(5),
     }
 }
 
@@ -195,30 +192,28 @@ async fn take_related(
     Ok(())
 }
 
-/// Keeps each row's changes together: they are dropped if a later one waits in the overflow, and
-/// otherwise take its entry with them.
+/// Keeps each row's changes together: they take an earlier entry of the overflow with them, and
+/// are dropped for a later one, unless they alone tell of a delete.
 async fn join_overflowed(db: &Connection, changes: &mut Vec<Queued>) -> Attempt<()> {
     let sql = "SELECT table_id, key, written, deleted FROM rabl.overflow
         JOIN unnest($1::int[], $2::text[]) taken(table_id, key) USING (table_id, key)";
     let (tables, keys) = rows_of(changes);
     let found = db.query(sql, &[&tables, &keys]).await?;
-    let mut taken: HashMap<(i32, &str), (u64, Fate)> = HashMap::new();
+    let mut taken: HashMap<(i32, &str), (u64, bool)> = HashMap::new();
     for change in changes.iter() {
-        let (last_us, fate) = taken.entry((change.table, &change.key)).or_default();
+        let (last_us, deleted) = taken.entry((change.table, &change.key)).or_default();
         *last_us = change.time_us.max(*last_us);
-        fate.add(change);
+        *deleted |= change.deleted;
     }
     let (mut later, mut earlier) = (HashSet::new(), (Vec::new(), Vec::new()));
     for entry in &found {
         let row: (i32, &str) = (entry.get(0), entry.get(1));
-        let (last_us, fate) = taken[&row];
-        // An update does not tell that its row was deleted, so it cannot stand for a delete.
-        let tells_all = entry.get::<_, Option<bool>>(3).is_some() || fate.deleted() != Some(true);
-        if time_us(entry.get(2)) >= last_us && tells_all {
-            later.insert(row);
-        } else {
+        let (last_us, deleted) = taken[&row];
+        if time_us(entry.get(2)) < last_us {
             earlier.0.push(row.0);
             earlier.1.push(row.1);
+        } else if !deleted || entry.get(3) {
+            later.insert(row);
         }
     }
     changes.retain(|change| !later.contains(&(change.table, &*change.key)));
@@ -259,8 +254,7 @@ pub async fn set_aside(db: &Connection, table: i32, rows: &[&Changed<'_>]) -> At
     let sql = "INSERT INTO rabl.overflow AS o (table_id, key, written, deleted)
         SELECT $1, * FROM unnest($2::text[], $3::timestamptz[], $4::bool[])
         ON CONFLICT (table_id, key) DO UPDATE SET written = greatest(o.written, excluded.written),
-            deleted = CASE WHEN o.written > excluded.written THEN coalesce(o.deleted, excluded.deleted)
-                           ELSE coalesce(excluded.deleted, o.deleted) END";
+            deleted = o.deleted OR excluded.deleted";
     db.query(sql, &[&table, &keys, &times, &deleted]).await?;
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! The text of a table's trigger function, and of the functions that it calls. No I/O.
 //!
 //! It runs in every writer's transaction, so it does the least it can: it queues the row's key,
-//! and whether that was deleted or inserted. It runs with our role's rights, and so names everything
-//! in full; setting `search_path` instead would cost every write. Each expression is set up anew in
-//! each transaction, so the common cases meet few and small ones.
+//! and whether that was deleted. It runs with our role's rights, and so names everything in full;
+//! setting `search_path` instead would cost every write. Each expression is set up anew in each
+//! transaction, so the common cases meet few and small ones.
 
 use super::{
     connection::TEXT_FORMS,
@@ -110,7 +110,7 @@ pub fn body(table: &Table, queue_limit: u32, unscanned: bool) -> String {
     END IF;"
         );
     } else {
-        shortcuts += &shortcut("UPDATE", &new, "NULL", format!(" AND {old} {is} {new}"));
+        shortcuts += &shortcut("UPDATE", &new, "false", format!(" AND {old} {is} {new}"));
         shortcuts += &shortcut("DELETE", &old, "true", String::new());
     }
     let key_is_unchanged = format!(
@@ -154,9 +154,7 @@ BEGIN
         WHEN TG_OP {is} 'INSERT' OR keys[1] {is} keys[2] THEN keys[2:]
         ELSE keys END
     LOOP
-        gone := CASE
-            WHEN NOT TG_OP {is} 'UPDATE' THEN TG_OP {is} 'DELETE'
-            WHEN NOT keys[1] {is} keys[2] THEN changed {is} keys[1] END;
+        gone := TG_OP {is} 'DELETE' OR TG_OP {is} 'UPDATE' AND (changed {is} keys[2]) IS FALSE;
         IF NOT {changed_fits} THEN
             RAISE program_limit_exceeded USING
                 MESSAGE = 'rabl replicates primary keys of at most {MAX_KEY_BYTES} bytes';
@@ -165,7 +163,7 @@ BEGIN
         ELSE
             INSERT INTO rabl.overflow AS o VALUES (pg_catalog.clock_timestamp(), {id}, changed, gone)
             ON CONFLICT (table_id, key) DO UPDATE
-            SET written = excluded.written, deleted = coalesce(excluded.deleted, o.deleted);
+            SET written = excluded.written, deleted = o.deleted OR excluded.deleted;
         END IF;
     END LOOP;
 

@@ -3,7 +3,7 @@ SET LOCAL lock_timeout = '200ms';
 
 UPDATE rabl.format SET version = 3;
 
--- True if the key was deleted, false if it was inserted, and null if its row was only updated.
+-- Whether the key was deleted.
 -- An entry from format 2's trigger does not say, and counts as a delete if its row is missing.
-ALTER TABLE rabl.changes ADD deleted boolean DEFAULT true;
-ALTER TABLE rabl.overflow ADD deleted boolean DEFAULT true;
+ALTER TABLE rabl.changes ADD deleted boolean NOT NULL DEFAULT true;
+ALTER TABLE rabl.overflow ADD deleted boolean NOT NULL DEFAULT true;
