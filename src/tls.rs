@@ -3,10 +3,13 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
 };
 
 use crate::config::{ClientTls, ServerTls};
@@ -39,12 +42,35 @@ pub fn client_config(tls: &ClientTls) -> Result<ClientConfig> {
 
 /// Blocks.
 pub fn server_config(tls: &ServerTls) -> Result<ServerConfig> {
-    let (cert_file, key_file) = (tls.cert_file.display(), tls.key_file.display());
-    let (chain, key) = (certificates(&tls.cert_file)?, private_key(&tls.key_file)?);
-    ServerConfig::builder_with_provider(provider())
+    let renewable = Renewable { last_good: Mutex::new(identity(tls)?), files: tls.clone() };
+    Ok(ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(chain, key)
+        .with_cert_resolver(Arc::new(renewable)))
+}
+
+/// Reads its files at each handshake. Halfway through a renewal they do not match.
+#[derive(Debug)]
+struct Renewable {
+    files: ServerTls,
+    last_good: Mutex<Arc<CertifiedKey>>,
+}
+
+impl ResolvesServerCert for Renewable {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        match identity(&self.files) {
+            Ok(current) => *self.last_good.lock() = current,
+            Err(error) => tracing::debug!("the earlier certificate is served: {error:#}"),
+        }
+        Some(self.last_good.lock().clone())
+    }
+}
+
+fn identity(tls: &ServerTls) -> Result<Arc<CertifiedKey>> {
+    let (cert_file, key_file) = (tls.cert_file.display(), tls.key_file.display());
+    let (chain, key) = (certificates(&tls.cert_file)?, private_key(&tls.key_file)?);
+    CertifiedKey::from_der(chain, key, &provider())
+        .map(Arc::new)
         .with_context(|| format!("{cert_file} must start with the certificate for {key_file}"))
 }
 

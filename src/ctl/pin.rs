@@ -50,7 +50,7 @@ impl ServerCertVerifier for Pinned {
             Ok(ServerCertVerified::assertion())
         } else {
             Err(Error::General(
-                "its certificate is not the one in admin.tls.cert_file; restart rabld after renewing it".into(),
+                "its certificate is not the one in admin.tls.cert_file; `rabld --check` tells if that file and its key are usable".into(),
             ))
         }
     }

@@ -50,7 +50,7 @@ fn the_token_is_private_and_lasts_until_it_is_replaced() {
 }
 
 #[test]
-fn rablctl_trusts_exactly_the_certificate_in_the_config() {
+fn rablctl_trusts_exactly_the_certificate_in_the_config_which_can_be_renewed() {
     let mut site = stranded("london");
     let certify = |site: &Site| {
         let arguments = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
@@ -65,6 +65,12 @@ fn rablctl_trusts_exactly_the_certificate_in_the_config() {
     let untrusted = site.ctl(&["--node", &node, "--token", &site.token(), "health"]).exits(3);
     assert_has(&untrusted.stderr, &["certificate"]);
     certify(&site);
+    site.ctl(&["health"]).ok();
+
+    let key = site.dir().join("key.pem");
+    let renewed_key = std::fs::read(&key).unwrap();
+    certify(&site);
+    std::fs::write(key, renewed_key).unwrap();
     assert_has(&site.ctl(&["health"]).exits(3).stderr, &["admin.tls.cert_file"]);
 }
 
