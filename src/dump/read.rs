@@ -1,6 +1,6 @@
 //! From a dump into a store.
 
-use std::future::ready;
+use std::{collections::BTreeSet, future::ready};
 
 use futures_util::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,7 @@ pub async fn load(
     dump: impl AsyncRead + Unpin,
 ) -> Result<Loaded, DumpError> {
     let (mut records, mut loaded) = (FramedRead::new(dump, Reader::default()), Loaded::default());
+    let configured = BTreeSet::from_iter(store.configured());
     while let Some(record) = records.try_next().await? {
         match record {
             Record::Header(header) if header.store != config.store.kind() => {
@@ -56,7 +57,7 @@ pub async fn load(
             }
             Record::Bucket(info) => {
                 let is_own = loaded.site == config.cluster_name;
-                match set_up(store, &info, is_own).await {
+                match set_up(store, &info, is_own, configured.contains(&info.bucket)).await {
                     Err(StoreError::Refused(cause)) => {
                         loaded.note(format!("{}: {cause}", info.bucket))
                     }
@@ -79,13 +80,18 @@ pub async fn load(
 }
 
 /// Only the site that was dumped takes its hooks. A bucket that is in use keeps its settings.
-async fn set_up(store: &dyn Store, info: &BucketInfo, is_own: bool) -> Result<()> {
+async fn set_up(
+    store: &dyn Store,
+    info: &BucketInfo,
+    is_own: bool,
+    is_configured: bool,
+) -> Result<()> {
     let BucketInfo { bucket, hooked, settings } = info;
-    let (mut problems, mut is_restored) = (Vec::new(), false);
+    // Peers may have begun to fill a bucket that is being restored.
+    let (mut problems, mut is_restored) = (Vec::new(), is_own && !is_configured);
     if *hooked && !store.hooks().await?.contains(bucket) {
         if is_own {
             store.hook(bucket, &[]).await?;
-            // Its peers may have begun to fill it already.
             is_restored = true;
         } else {
             problems

@@ -63,6 +63,24 @@ fn a_dump_restores_versions_tombstones_settings_and_hooks() {
 }
 
 #[test]
+fn a_restored_bucket_gets_its_settings_though_a_peer_has_filled_it_first() {
+    let (mut london, mut paris) = (Site::new("london"), Site::new("paris"));
+    link(&mut london, &mut paris);
+    let props = json!({"props": {"allow_mult": true}});
+    send(london.start().http(Method::PUT, "/buckets/carts/props").json(&props)).expect(204);
+    paris.start_hooked("carts").put("carts", "ada", "tea");
+    paris.wait();
+    let (path, _) = dump(&london);
+
+    fs::remove_dir_all(london.kill().data_dir()).unwrap();
+    london.start();
+    eventually("the peer has sent it back", || london.get("carts", "ada").is_some());
+    london.ctl(&["load", &path]).ok();
+    let restored = send(london.http(Method::GET, "/buckets/carts/props")).json();
+    assert_eq!(restored["props"]["allow_mult"], true);
+}
+
+#[test]
 fn a_dump_can_be_piped_to_another_site_whose_peers_then_get_it() {
     let (mut london, mut paris, mut rome) =
         (Site::new("london"), Site::new("paris"), Site::new("rome"));
