@@ -30,7 +30,7 @@ impl Config {
         let unreadable = |error: std::io::Error| ConfigError {
             file: file.into(),
             place: String::new(),
-            problem: format!("cannot read the config file, which must be UTF-8 text: {error}"),
+            problem: format!("cannot read the config file: {error}"),
         };
         let text = std::fs::read_to_string(file).map_err(unreadable)?;
         Self::parse(&text, &std::path::absolute(file).map_err(unreadable)?)

@@ -47,11 +47,11 @@ async fn check_broker(
             findings.push(Finding::ok("broker", format!("logged in to {site}'s {broker}")));
             findings.extend(has_tls.then(|| Finding::ok("tls", format!("{broker} has a trusted certificate"))));
         }
-        Err(error) if error.to_string().to_lowercase().contains("certificate") => findings.push(failure(
+        Err(error) if is_tls_failure(&error.to_string()) => findings.push(failure(
             "tls",
             &error.to_string(),
             "set ca_file to the authority that signed the broker's certificate, use a host name that it lists, \
-             and give cert_file and key_file if the broker wants them",
+             and if the broker wants them, give a cert_file and key_file from an authority that it trusts",
         )),
         Err(error) => findings.push(failure(
             "broker",
@@ -80,4 +80,9 @@ fn check_listener(section: &str, address: SocketAddr, tls: Option<&ServerTls>) -
 fn is_loopback(host: &str) -> bool {
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+}
+
+/// An alert is the broker's refusal, such as `UnknownCA` for our certificate.
+fn is_tls_failure(error: &str) -> bool {
+    ["certificate", "fatal alert"].iter().any(|words| error.to_lowercase().contains(words))
 }
