@@ -139,7 +139,8 @@ fn deletes_queued_in_the_second_format_still_count_and_its_upgrade_waits_for_wri
     let mut london = Node::on(db, "london", "");
     assert_eq!(admin.run("TABLE rabl.format"), "3");
     let told = |row: &Object| format!("{} {}", row.id.key, row.siblings[0].deleted);
-    let mut changes = Vec::from_iter(london.changes().iter().map(told));
+    // Before these come the four inserts in the dump's outbox.
+    let mut changes = Vec::from_iter(london.changes()[4..].iter().map(told));
     changes.sort();
     assert_eq!(changes, ["1 false", "2 true", "3 true", "4 true"]);
 
