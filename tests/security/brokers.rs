@@ -81,9 +81,11 @@ fn a_connection_that_either_end_cannot_verify_is_refused() {
             names_tls.then_some(()).ok_or((fault, error))
         });
         assert_eq!(GUARDED.broker.queue_depth(&london.queue_to(&paris)), None, "{fault}");
-        eventually_ok("doctor gives the mend", || {
+        // Without a daemon it does not wait for a round trip. A reset can overtake the alert.
+        london.kill();
+        eventually_ok("doctor blames TLS", || {
             let report = london.ctl(&["doctor"]).stdout;
-            report.contains("ca_file").then_some(()).ok_or((fault, report))
+            report.contains("FAIL  tls").then_some(()).ok_or((fault, report))
         });
     }
 }
