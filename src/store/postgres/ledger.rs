@@ -201,6 +201,8 @@ impl Ledger {
             }
             let rows: Vec<&Changed> = places.iter().map(|&place| &rows[place]).collect();
             if set_aside.contains(&id) {
+                let rows =
+                    Vec::from_iter(rows.iter().map(|row| (row.key, row.time_us, row.deleted)));
                 queue::set_aside(&self.db, id, &rows).await?;
                 continue;
             }

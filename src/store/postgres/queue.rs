@@ -17,7 +17,6 @@ use tokio_postgres::Row;
 use super::{
     connection::{Connection, both},
     failure::Attempt,
-    grouping::Changed,
 };
 use crate::clock::micros;
 
@@ -246,11 +245,10 @@ pub async fn holds_any(
 }
 
 /// Keeps changes to a table that cannot be read just now, without holding up the others.
-pub async fn set_aside(db: &Connection, table: i32, rows: &[&Changed<'_>]) -> Attempt<()> {
-    let keys = Vec::from_iter(rows.iter().map(|row| row.key));
-    let times =
-        Vec::from_iter(rows.iter().map(|row| UNIX_EPOCH + Duration::from_micros(row.time_us)));
-    let deleted = Vec::from_iter(rows.iter().map(|row| row.deleted));
+pub async fn set_aside(db: &Connection, table: i32, rows: &[(&str, u64, bool)]) -> Attempt<()> {
+    let time = |time_us| UNIX_EPOCH + Duration::from_micros(time_us);
+    let (keys, times, deleted): (Vec<&str>, Vec<SystemTime>, Vec<bool>) =
+        rows.iter().map(|&(key, time_us, deleted)| (key, time(time_us), deleted)).collect();
     let sql = "INSERT INTO rabl.overflow AS o (table_id, key, written, deleted)
         SELECT $1, * FROM unnest($2::text[], $3::timestamptz[], $4::bool[])
         ON CONFLICT (table_id, key) DO UPDATE SET written = greatest(o.written, excluded.written),
