@@ -109,6 +109,24 @@ async fn a_journal_that_has_lost_its_end_is_a_gap() {
 }
 
 #[tokio::test]
+async fn a_commit_that_was_torn_in_its_headers_is_left_out() {
+    let folder = tempfile::tempdir().unwrap();
+    append(&open(folder.path()), 1..=2, Keep::Keys);
+    // Opened again, the journal has no spare room at its end.
+    let local = open(folder.path());
+    let journal = local.disk.path().join("db/0.jnl");
+    let whole = std::fs::read(&journal).unwrap().len();
+    append(&local, 3..=3, Keep::Keys);
+    drop(local);
+    let bytes = std::fs::read(&journal).unwrap();
+    for cut in whole..whole + 40 {
+        std::fs::write(&journal, [&bytes[..cut], &[0; 4096]].concat()).unwrap();
+        let entries = open(folder.path()).log.read(0, usize::MAX).await.unwrap();
+        assert_eq!(times(&entries), [1, 2], "{}", cut - whole);
+    }
+}
+
+#[tokio::test]
 async fn a_reader_never_gets_entries_from_beyond_the_head() {
     let folder = tempfile::tempdir().unwrap();
     let local = open(folder.path());
